@@ -1,0 +1,48 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import lazyml as lm
+from tests.support.devices import BACKENDS, require
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Tests that name no device must not depend on which GPU the machine has.
+os.environ["LAZYML_BACKEND"] = "numpy"
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request):
+    """Runs the test on each back end, as the default device."""
+    with lm.default_device(require(request.param)) as chosen:
+        yield chosen
+
+
+@pytest.fixture
+def vulkan():
+    with lm.default_device(require("vulkan")) as chosen:
+        yield chosen
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """`tools/test` turns the Vulkan validation layer on. Whatever it prints fails the test."""
+    report = yield
+    output = report.capstdout + report.capstderr
+    if report.when == "call" and ("Validation Error" in output or "Validation Warning" in output):
+        report.outcome, report.longrepr = "failed", output
+    return report

@@ -1,0 +1,142 @@
+"""Attention cases, and their comparison with PyTorch in float64."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+import lazyml as lm
+import lazyml.nn.functional as F
+from tests.support.devices import require, variant
+
+#: The error allowed, over the largest value expected: a few roundings of the dtype.
+TOLERANCE = {lm.float64: 1e-12, lm.float32: 1e-5, lm.float16: 3e-3, lm.bfloat16: 2.4e-2}
+
+TIERS = ["staged", "workgroup", "subgroup", "registers"]
+
+
+@contextlib.contextmanager
+def on_tier(tier, dtype):
+    """Make the default device one whose best attention template is `tier`, or skip the test."""
+    offered = require("vulkan").capabilities
+    if tier == "staged" and not (offered.tile_functions and offered.matrix_unit(dtype)):
+        pytest.skip(f"the device has no functions on tiles of {dtype}")
+    if tier == "workgroup" and dtype not in offered.workgroup_tiles:
+        pytest.skip(f"the device has no workgroup tiles of {dtype}")
+    if tier == "subgroup" and not offered.matrix_unit(dtype):
+        pytest.skip(f"the device has no matrix unit for {dtype}")
+    hidden = {"tile_functions": False, "workgroup_tiles": frozenset(), "matrix_units": ()}
+    device = variant("vulkan", **dict(list(hidden.items())[: TIERS.index(tier)]))
+    with lm.default_device(device):
+        yield device
+
+
+@dataclass(frozen=True)
+class Case:
+    queries: int
+    keys: int
+    depth: int = 16
+    value_depth: int | None = None
+    batch: int = 1
+    heads: int = 2
+    key_heads: int | None = None
+    causal: bool = False
+    offset: int | None = None
+    #: "bool", "padding", "additive", or "huge": finite, and on one row large enough to absorb all.
+    mask: str | None = None
+    scale: float | None = None
+
+    def __str__(self):
+        defaults = vars(Case(0, 0))
+        return "-".join(f"{k}={v}" for k, v in vars(self).items() if v != defaults[k])
+
+
+def make_inputs(case, dtype, rng):
+    """Query, key, value and the output's gradient, as float64 that `dtype` holds exactly."""
+    key_heads, value_depth = case.key_heads or case.heads, case.value_depth or case.depth
+    shapes = [
+        (case.heads, case.queries, case.depth),
+        (key_heads, case.keys, case.depth),
+        (key_heads, case.keys, value_depth),
+        (case.heads, case.queries, value_depth),
+    ]
+    return [
+        rng.standard_normal((case.batch, *shape)).astype(dtype.dtype).astype(np.float64)
+        for shape in shapes
+    ]
+
+
+def make_mask(case, rng):
+    if case.mask is None:
+        return None
+    if case.mask == "padding":
+        lengths = rng.integers(1, case.keys + 1, (case.batch, 1, 1, 1))
+        return np.arange(case.keys) >= case.keys - lengths
+    seen = rng.random((case.heads, case.queries, case.keys)) < 0.7
+    seen[0, -1] = False
+    if case.mask == "bool":
+        return seen
+    hidden = -np.inf if case.mask == "additive" else np.finfo(np.float32).min
+    return np.where(seen, rng.standard_normal(seen.shape), hidden).astype(np.float32)
+
+
+def expected(case, inputs, mask):
+    """The output and the three gradients."""
+    *operands, upstream = map(torch.tensor, inputs)
+    bias = np.zeros((case.queries, case.keys))
+    if mask is not None:
+        bias = bias + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
+    if case.causal:
+        seen = np.tri(case.queries, case.keys, case.offset or 0, dtype=bool)
+        bias = np.where(seen, bias, -np.inf)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        output = torch.nn.functional.scaled_dot_product_attention(
+            *(x.requires_grad_() for x in operands),
+            torch.tensor(bias),
+            scale=case.scale,
+            enable_gqa=True,
+        )
+    return [x.detach().numpy() for x in (output, *torch.autograd.grad(output, operands, upstream))]
+
+
+def computed(case, inputs, mask, dtype, gradients=True):
+    """The same, pending. The keys and values that no query sees are NaN."""
+    query, key, value, upstream = (x.copy() for x in inputs)
+    if case.causal:
+        seen = max((case.offset or 0) + case.queries, 0)
+        key[:, :, seen:] = value[:, :, seen:] = np.nan
+    operands = [lm.asarray(x, dtype, requires_grad=gradients) for x in (query, key, value)]
+    output = F.scaled_dot_product_attention(
+        *operands,
+        mask,
+        is_causal=case.causal,
+        scale=case.scale,
+        enable_gqa=True,
+        query_offset=None if case.offset is None else lm.asarray([case.offset])[0],
+    )
+    if not gradients:
+        return [output]
+    output.backward(lm.asarray(upstream, dtype))
+    return [output, *(x.grad for x in operands)]
+
+
+def assert_close(result, wanted, name=""):
+    bound = TOLERANCE[result.dtype] * max(np.abs(wanted).max(initial=0), 1)
+    actual = result.numpy().astype(np.float64)
+    np.testing.assert_allclose(actual, wanted, rtol=0, atol=bound, err_msg=name, strict=True)
+
+
+def check(case, dtype, gradients=True):
+    """Compare with PyTorch on the default device, and return the names of the kernels."""
+    rng = np.random.default_rng(0)
+    inputs, mask = make_inputs(case, dtype, rng), make_mask(case, rng)
+    results = computed(case, inputs, mask, dtype, gradients)
+    with lm.profile() as profile:
+        lm.realize(*results)
+    names = ("output", "query gradient", "key gradient", "value gradient")
+    for name, result, wanted in zip(names, results, expected(case, inputs, mask), strict=False):
+        assert result.dtype is dtype
+        assert_close(result, wanted, name)
+    return {kernel.name for kernel in profile.kernels}

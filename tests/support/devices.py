@@ -1,0 +1,49 @@
+"""The devices that tests run on."""
+
+import dataclasses
+import functools
+import os
+
+import pytest
+
+import lazyml as lm
+from lazyml.runtime import registry
+
+#: Tests that take the `device` fixture run on each of these.
+BACKENDS = os.environ.get("LAZYML_TEST_BACKENDS", "numpy,vulkan").split(",")
+#: For the few tests that are about back ends. CUDA has no software driver, so it must be asked for.
+EVERY_BACKEND = ["numpy", "vulkan", "opencl", "webgpu", *({"cuda"} & set(BACKENDS))]
+
+#: Lower than any real device's, so that small tensors meet every limit.
+LOW_LIMITS = {
+    "max_workgroup_size": 32,
+    "max_workgroups": 48,
+    "max_shared_bytes": 2048,
+    "max_bindings": 8,
+    "max_buffer_bytes": 1 << 24,
+    "subgroup_size": 1,
+    "float_atomics": False,
+    "matrix_units": (),
+    "workgroup_tiles": frozenset(),
+}
+
+
+def require(name):
+    """A device by name. Without its driver the test is skipped, except in CI, where it fails."""
+    if name == "limited":
+        return variant("vulkan", **LOW_LIMITS)
+    try:
+        return lm.get_device(name)
+    except lm.NoDeviceError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@functools.cache
+def variant(name, **capabilities):
+    """A second handle on a device, which claims other capabilities."""
+    info = require(name).info
+    device = registry.backend_module(info.backend).open_device(info)
+    device.capabilities = dataclasses.replace(device.capabilities, **capabilities)
+    return device

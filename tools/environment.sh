@@ -1,0 +1,40 @@
+# Sourced by tools/demo, tools/test and .ci/run: a virtual environment in .venv, and system packages.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# install_system PACKAGE...: installs those that are missing, on Debian and Ubuntu.
+install_system() {
+  local package missing=() as_root=()
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get here. Install your system's equivalents of: $*" >&2
+    return
+  fi
+  for package; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  echo "Installing system packages with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# install_python EXTRAS: installs lazyml into .venv, again only when pyproject.toml has changed.
+install_python() {
+  local python=${PYTHON:-python3} stamp=".venv/installed-$1"
+  if [ ! -x .venv/bin/pip ]; then
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10) and "lazyml needs Python 3.10 or newer")'
+    "$python" -c 'import ensurepip' 2>/dev/null || install_system python3-venv
+    "$python" -m venv .venv
+  fi
+  export PATH="$PWD/.venv/bin:$PATH"
+  if ! cmp -s pyproject.toml "$stamp"; then
+    echo "Installing lazyml[$1] into .venv"
+    pip install --quiet --disable-pip-version-check --no-compile --editable ".[$1]"
+    cp pyproject.toml "$stamp"
+  fi
+  # pip compiled nothing, so Python must be free to keep the bytecode of what is used.
+  unset PYTHONDONTWRITEBYTECODE
+}
