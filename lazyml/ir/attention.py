@@ -1,0 +1,99 @@
+"""What the attention nodes take and give.
+
+With B sequences, H query heads, G key and value heads, L queries and S keys, the weights of a query
+are `softmax(scale * query @ key.T + mask)` over the keys that it sees, or zeros if it sees none.
+Results have the head axis after the position, which is the layout of the projections around them.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Node
+from lazyml.ir.views import Shape
+
+#: The forward pass, or the gradients that a backward node computes.
+Pass = Literal["forward", "query", "key_value", "mask"]
+
+
+class Attention(NamedTuple):
+    #: The field of `Operands` that each input of the node fills.
+    roles: tuple[str, ...]
+    #: Whether query i sees only the keys up to `offset + i`.
+    causal: bool
+    computes: Pass = "forward"
+    #: Above 1, the pass is shared among that many workgroups, and the results are partial.
+    pieces: int = 1
+
+
+class Operands(NamedTuple):
+    query: Node  # (B, H, L, D)
+    key: Node  # (B, G, S, D)
+    value: Node  # (B, G, S, E)
+    scale: Node  # (), positive, in the dtype of sums
+    offset: Node | None = None  # (), int32
+    mask: Node | None = None  # (B, H, L, S): where a query sees a key, or what its score gains
+    keep: Node | None = None  # (B, H, L, S): the weights that dropout leaves
+    # The backward passes also take:
+    upstream: Node | None = None  # (B, H, L, E): the output's gradient
+    delta: Node | None = None  # (B, H, L): each row's sum of `upstream * output`
+    log_total: Node | None = None  # (B, H, L), from the forward pass
+    log_total_error: Node | None = None  # likewise, if the mask is additive
+
+    @staticmethod
+    def of(how: Attention, inputs: tuple[Node, ...]) -> Operands:
+        return Operands(**dict(zip(how.roles, inputs, strict=True)))
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.query.shape, self.value.shape)
+
+    @property
+    def additive(self) -> bool:
+        return self.mask is not None and self.mask.dtype is not dtypes.bool
+
+
+class Sizes(NamedTuple):
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+
+    @staticmethod
+    def of(query: Shape, value: Shape) -> Sizes:
+        batch, heads, queries, depth = query
+        return Sizes(batch, heads, value[1], queries, value[2], depth, value[3])
+
+    @property
+    def group(self) -> int:
+        """How many query heads share a key head."""
+        return self.heads // self.key_heads
+
+
+def result_types(how: Attention, sizes: Sizes, dtype: DType) -> list[tuple[Shape, DType]]:
+    """The shape and dtype of each result.
+
+    The forward pass gives the output, the logarithm of each row's sum of exponentials (0 for a row
+    that sees no key), and that logarithm's rounding error. The error matters where a mask adds
+    something like -1e9 to a whole row. In pieces it gives each piece's weighted sum of values, its
+    greatest score, and its sum of weights, with weights that are 1 at that score.
+    """
+    batch, heads, key_heads, queries, keys, depth, value_depth = sizes
+    wide = dtypes.accumulator(dtype)
+    results: list[tuple[Shape, DType]]
+    match how.computes:
+        case "forward":
+            rows = ((batch, heads, queries), wide)
+            results = [((batch, queries, heads, value_depth), dtype), rows, rows]
+        case "query":
+            results = [((batch, queries, heads, depth), dtype)]
+        case "key_value":
+            results = [((batch, keys, key_heads, n), dtype) for n in (depth, value_depth)]
+        case "mask":
+            results = [((batch, heads, queries, keys), wide)]
+    return results if how.pieces == 1 else [((how.pieces, *shape), wide) for shape, _ in results]

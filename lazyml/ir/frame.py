@@ -1,0 +1,60 @@
+"""Frames: how a reduction, or the broadcast that undoes it, divides a tensor into rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from typing import NamedTuple
+
+from lazyml.ir.index import Index, ravel, unravel
+from lazyml.ir.node import Node
+from lazyml.ir.views import Shape
+
+
+class Frame(NamedTuple):
+    """A shape in which reduced and kept axes alternate. Equal frames have the same rows."""
+
+    shape: Shape
+    reduced: tuple[bool, ...]
+
+    @staticmethod
+    def of(shape: Shape, axes: Container[int]) -> Frame:
+        extents: list[int] = []
+        reduced: list[bool] = []
+        for axis, extent in enumerate(shape):
+            if extent == 1:
+                continue
+            if reduced and reduced[-1] == (axis in axes):
+                extents[-1] *= extent
+            else:
+                extents.append(extent)
+                reduced.append(axis in axes)
+        return Frame(tuple(extents), tuple(reduced))
+
+    @staticmethod
+    def of_reduction(node: Node) -> Frame:
+        return Frame.of(node.inputs[0].shape, node.arg.axes)
+
+    def _extents(self, reduced: bool) -> list[int]:
+        return [n for n, flag in zip(self.shape, self.reduced, strict=True) if flag == reduced]
+
+    @property
+    def rows(self) -> int:
+        """How many results the reduction has."""
+        return math.prod(self._extents(False))
+
+    @property
+    def length(self) -> int:
+        """How many elements go into each."""
+        return math.prod(self._extents(True))
+
+    @property
+    def rows_are_contiguous(self) -> bool:
+        """Whether neighbours in memory belong to one row, and not to neighbouring rows."""
+        return self.reduced[-1]
+
+    def position(self, row: Index, column: Index) -> Index:
+        """Where an element of a row lies in the whole tensor."""
+        kept = iter(unravel(row, self._extents(False)))
+        within = iter(unravel(column, self._extents(True)))
+        return ravel([next(within if flag else kept) for flag in self.reduced], self.shape)
