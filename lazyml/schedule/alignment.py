@@ -1,0 +1,77 @@
+"""Pads the operands of a large product whose lines do not start on 16 bytes.
+
+The templates load 16 bytes at a time, and element by element they run at a fraction of their
+speed. A padded copy costs little beside the product, and fuses with whatever computes the operand.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lazyml.ir import build
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.schedule.inlining import quantized_source
+
+_LOAD_BYTES = 16
+#: What an extent is padded to a multiple of, once it has to be: the depth of a step.
+_PADDED_TO = 64
+#: The copies pay when each element is used about this often, by matrix units or without them.
+_MIN_EXTENT = 128
+_MIN_PLAIN_EXTENT = 512
+
+
+def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node], Node]) -> Node:
+    """`node` in terms of a product with aligned operands, which `then` may rewrite further."""
+    left, right = node.inputs
+    rows, columns = node.shape[-2:]
+    extents = (rows, left.shape[-1], columns)
+    least = _MIN_EXTENT if capabilities.matrix_unit(left.dtype) else _MIN_PLAIN_EXTENT
+    if min(extents) < least:
+        return then(node)
+    sides = left, right = _as_read(left), _as_read(right)
+    if any(under_reshapes(_stored(side)).op in (Op.VIEW, Op.DEQUANTIZE) for side in sides):
+        # Patches, broadcasts and quantised weights must not be expanded.
+        return then(node.with_inputs(sides))
+    lines = {_stored(side).shape[-1] for side in sides} | {columns}
+    run = _LOAD_BYTES // left.dtype.itemsize
+    more_rows, more_depth, more_columns = (
+        -extent % _PADDED_TO if extent in lines and extent % run else 0 for extent in extents
+    )
+    left, right = _padded(left, more_rows, more_depth), _padded(right, more_depth, more_columns)
+    product, rank = then(build.matmul(left, right, node.dtype)), len(node.shape)
+    return build.narrow(build.narrow(product, rank - 2, 0, rows), rank - 1, 0, columns)
+
+
+def _stored(matrix: Node) -> Node:
+    """`matrix`, or what it is the transpose of."""
+    rank = len(matrix.shape)
+    swap = (*range(rank - 2), rank - 1, rank - 2)
+    transposed = build.is_view(matrix, "permute") and matrix.arg.parameters == swap
+    return matrix.inputs[0] if transposed else matrix
+
+
+def _as_read(matrix: Node) -> Node:
+    """Elementwise work whose axes are permuted and then merged is stored in the merged order.
+
+    It has to be stored anyway, and in its own order it would be no strided matrix.
+    """
+    rank, stored = len(matrix.shape), _stored(matrix)
+    moved = under_reshapes(stored)
+    if moved is stored or not build.is_view(moved, "permute"):
+        return matrix
+    if moved.inputs[0].op not in (Op.ELEMENTWISE, Op.CONCAT) or quantized_source(moved):
+        return matrix
+    result = build.reshape(build.boundary(moved), stored.shape)
+    return result if stored is matrix else build.swap_axes(result, rank - 2, rank - 1)
+
+
+def _padded(matrix: Node, more_rows: int, more_columns: int) -> Node:
+    if not more_rows and not more_columns:
+        return matrix
+    rank, stored = len(matrix.shape), _stored(matrix)
+    if stored is not matrix:
+        return build.swap_axes(_padded(stored, more_columns, more_rows), rank - 2, rank - 1)
+    return build.boundary(
+        build.pad(build.pad(matrix, rank - 2, 0, more_rows), rank - 1, 0, more_columns)
+    )

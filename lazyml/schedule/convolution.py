@@ -1,0 +1,215 @@
+"""Convolution and its gradients as implicit matrix products.
+
+The matrix of image patches is a view, which the matmul template loads through without storing it.
+Images are channels-last, so the channels of one tap are neighbours in memory and load as vectors.
+A convolution with one input channel per group has nothing for matrix units to do, and is a
+reduction over the window instead.
+
+No weight is padded with zeros that would meet real values: an infinity would then spread as NaN.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lazyml.ir import build, dtypes, views
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Convolution, Node
+from lazyml.ir.views import Shape, Span, Window
+
+#: Few channels are padded with zeros up to a count that loads as one vector.
+_VECTOR_CHANNELS = 4
+#: The elements of a product's tile, and the pixels that a step of its loop takes.
+_TILE, _STEP = 128 * 128, 64
+#: Storing a tile of partial sums and reading it back takes as long as summing this many pixels.
+_PARTIAL_PIXELS = 320
+
+
+def forward(node: Node) -> Node:
+    image, weight = node.inputs
+    return _convolve(image, weight, node.arg)
+
+
+def _convolve(image: Node, weight: Node, conv: Convolution) -> Node:
+    outputs, inputs, *window = weight.shape
+    groups, rank = conv.groups, len(weight.shape)
+    patches, positions = _patches(image, tuple(window), conv)
+    pixels, _, depth = patches.shape
+    if inputs == 1 and groups > 1:
+        patches = build.reshape(build.swap_axes(patches, 1, 2), (pixels, depth, groups, 1))
+        taps = build.swap_axes(build.reshape(weight, (outputs, depth)), 0, 1)
+        taps = build.reshape(build.boundary(taps), (depth, groups, outputs // groups))
+        result = _sum_of_products(patches, taps, 1)
+    else:
+        weight = build.pad(weight, 1, 0, depth // math.prod(window) - inputs)
+        taps = build.boundary(build.permute(weight, (0, *range(2, rank), 1)))
+        taps = build.swap_axes(build.reshape(taps, (groups, outputs // groups, depth)), 1, 2)
+        result = build.swap_axes(build.matmul(build.swap_axes(patches, 0, 1), taps), 0, 1)
+    return build.reshape(result, (*positions, outputs))
+
+
+def _patches(image: Node, window: Shape, conv: Convolution) -> tuple[Node, Shape]:
+    """A view of shape (pixels, groups, taps * channels), and the shape that the pixels form."""
+    rank, channels = len(image.shape) - 1, image.shape[-1]
+    missing = -channels % _VECTOR_CHANNELS if conv.groups == 1 and channels > 2 else 0
+    if build.is_view(image, "permute") and not missing:
+        image = build.boundary(image)
+    for axis, (before, after) in enumerate(conv.padding):
+        image = build.pad(image, axis + 1, before, after)
+    if missing:  # a copy that is made anyway takes the margins too, and its loads need no checks
+        image = build.boundary(build.pad(image, rank, 0, missing))
+    windows = tuple(
+        Window(axis + 1, size, conv.stride[axis], conv.dilation[axis])
+        for axis, size in enumerate(window)
+    )
+    patches = build.view(image, views.window(image.shape, windows))
+    positions, channels = patches.shape[:rank], image.shape[-1] // conv.groups
+    patches = build.reshape(patches, (*positions, conv.groups, channels, *window))
+    patches = build.permute(patches, (*range(rank + 1), *range(rank + 2, 2 * rank + 1), rank + 1))
+    shape = (math.prod(positions), conv.groups, math.prod(window) * channels)
+    return build.reshape(patches, shape), positions
+
+
+def _sum_of_products(left: Node, right: Node, axis: int) -> Node:
+    wide = dtypes.accumulator(left.dtype)
+    products = build.elementwise("multiply", build.cast(left, wide), build.cast(right, wide))
+    return build.cast(build.reduce(products, "add", [axis]), left.dtype)
+
+
+class _Phases(NamedTuple):
+    """Neighbouring remainders, modulo the stride, of pixels that the same windows cover."""
+
+    first: int
+    length: int
+    #: The windows that cover pixel `stride * n + first` are those from `n + offset` on.
+    offset: int
+    windows: int
+
+
+def _phases(size: int, stride: int, before: int) -> list[_Phases]:
+    def covering(phase: int) -> tuple[int, int]:
+        low, high = -((size - 1 - phase - before) // stride), (phase + before) // stride
+        return (low, high - low + 1) if high >= low else (0, 0)
+
+    runs = ((key, list(run)) for key, run in itertools.groupby(range(stride), covering))
+    return [_Phases(run[0], len(run), *key) for key, run in runs]
+
+
+def input_gradient(node: Node) -> Node:
+    """Convolves the result's gradient with the mirrored weight.
+
+    With a stride, a pixel only meets some of the taps. Pixels that meet the same number of them get
+    a convolution of their own, and the results are interleaved.
+    """
+    gradient, weight = node.inputs
+    conv: Convolution = node.arg
+    spatial, (batch, *_, channels) = node.shape[1:-1], node.shape
+    if build.is_view(gradient, "permute"):
+        gradient = build.boundary(gradient)
+    # A dilated window's taps do not fall into runs, so there the gradient is spread among zeros.
+    gaps = [step if gap > 1 else 1 for step, gap in zip(conv.stride, conv.dilation, strict=True)]
+    if max(gaps) > 1:
+        spans = tuple(map(Span, itertools.repeat(0), (1, *gaps, 1), gradient.shape))
+        gradient = build.view(gradient, views.embed(tuple(s.reach + 1 for s in spans), spans))
+    strides = tuple(step // gap for step, gap in zip(conv.stride, gaps, strict=True))
+    conv = conv._replace(stride=strides)
+    counts = tuple(-(-extent // step) for extent, step in zip(spatial, strides, strict=True))
+
+    def joined(chosen: tuple[_Phases, ...]) -> Node:
+        if (axis := len(chosen)) == len(spatial):
+            return _phase_gradient(gradient, weight, conv, counts, chosen)
+        reach = conv.dilation[axis] * (weight.shape[axis + 2] - 1) + 1
+        runs = _phases(reach, strides[axis], conv.padding[axis][0])
+        pieces = [joined((*chosen, run)) for run in runs]
+        return build.concat(pieces, 2 * axis + 2) if len(pieces) > 1 else pieces[0]
+
+    whole = (count * step for count, step in zip(counts, strides, strict=True))
+    result = build.reshape(joined(()), (batch, *whole, channels))
+    for axis, extent in enumerate(spatial):
+        result = build.narrow(result, axis + 1, 0, extent)
+    return result
+
+
+def _phase_gradient(
+    gradient: Node, weight: Node, conv: Convolution, counts: Shape, chosen: Sequence[_Phases]
+) -> Node:
+    """The pixels of some phases, with the shape (N, count, phases, count, phases, ..., C)."""
+    (outputs, inputs, *_), groups, rank = weight.shape, conv.groups, len(counts)
+    batch, phases = gradient.shape[0], [run.length for run in chosen]
+    shape = (batch, *itertools.chain(*zip(counts, phases, strict=True)), groups * inputs)
+    if not all(run.windows for run in chosen):
+        return build.full(shape, 0, gradient.dtype)
+
+    padding, windows = [], []
+    for axis, (run, step) in enumerate(zip(chosen, conv.stride, strict=True)):
+        if step > 1:
+            lowest = run.first + conv.padding[axis][0] - step * (run.offset + run.windows - 1)
+            weight = build.narrow(weight, axis + 2, lowest, step * (run.windows - 1) + run.length)
+        windows.append(Window(axis + 2, run.length, step))
+        needed = counts[axis] + run.windows - 1
+        padding.append((-run.offset, needed + run.offset - gradient.shape[axis + 1]))
+    weight = build.view(weight, views.window(weight.shape, tuple(windows)))
+    window = weight.shape[2 : rank + 2]
+    for axis, size in enumerate(window):
+        weight = build.narrow(weight, axis + 2, 0, size, step=-1)
+    weight = build.reshape(weight, (groups, outputs // groups, inputs, *window, math.prod(phases)))
+    weight = build.permute(weight, (0, rank + 3, 2, 1, *range(3, rank + 3)))
+    weight = build.reshape(weight, (math.prod(weight.shape[:3]), outputs // groups, *window))
+
+    plain = Convolution((1,) * rank, tuple(padding), conv.dilation, groups)
+    result = _convolve(gradient, weight, plain)
+    result = build.reshape(result, (batch, *counts, groups, *phases, inputs))
+    pairs = itertools.chain(*((axis + 1, rank + axis + 2) for axis in range(rank)))
+    return build.reshape(build.permute(result, (0, *pairs, rank + 1, 2 * rank + 2)), shape)
+
+
+def weight_gradient(node: Node, capabilities: Capabilities) -> Node:
+    image, gradient = node.inputs
+    outputs, inputs, *window = node.shape
+    groups = node.arg.groups
+    patches, _ = _patches(image, tuple(window), node.arg)
+    pixels, _, depth = patches.shape
+    if build.is_view(gradient, "permute"):
+        gradient = build.boundary(gradient)
+    gradient = build.reshape(gradient, (pixels, groups, outputs // groups))
+    if inputs == 1 and groups > 1:
+        patches = build.reshape(build.swap_axes(patches, 1, 2), (pixels, depth, groups, 1))
+        gradient = build.reshape(gradient, (pixels, 1, groups, outputs // groups))
+        result = build.reshape(_sum_of_products(patches, gradient, 0), (depth, outputs))
+        return build.reshape(build.swap_axes(result, 0, 1), node.shape)
+
+    rows = min(outputs // groups, 128)
+    tiles = groups * -(-outputs // groups // rows) * -(-depth * max(rows, 64) // _TILE)
+    length = _run_length(pixels, tiles, capabilities)
+    left, right = (_in_runs(side, length) for side in (gradient, patches))
+    wide = node.dtype if length == pixels else dtypes.accumulator(node.dtype)
+    partial = build.matmul(build.swap_axes(left, 2, 3), right, wide)
+    result = build.cast(build.reduce(partial, "add", [0]), node.dtype)
+    result = build.reshape(result, (outputs, *window, depth // math.prod(window)))
+    result = build.permute(result, (0, len(window) + 1, *range(1, len(window) + 1)))
+    return build.narrow(result, 1, 0, inputs)
+
+
+def _run_length(pixels: int, tiles: int, capabilities: Capabilities) -> int:
+    """How many pixels one workgroup sums. A weight has too few tiles to fill a GPU by itself."""
+    units = capabilities.compute_units
+
+    def time(length: int) -> float:
+        # A workgroup that has a compute unit to itself leaves it idle while it waits for memory.
+        turns = max(-(-tiles * -(-pixels // length) // units), 1.5)
+        return turns * (length + _PARTIAL_PIXELS * (length < pixels))
+
+    if not capabilities.parallel:
+        return pixels
+    runs = range(2, min(4 * units // tiles + 2, pixels // _PARTIAL_PIXELS))
+    return min((pixels, *(-(-pixels // (n * _STEP)) * _STEP for n in runs)), key=time)
+
+
+def _in_runs(matrix: Node, length: int) -> Node:
+    """(pixels, groups, columns) as (runs, groups, length, columns)."""
+    padded = build.pad(matrix, 0, 0, -matrix.shape[0] % length)
+    runs = build.reshape(padded, (padded.shape[0] // length, length, *matrix.shape[1:]))
+    return build.swap_axes(runs, 1, 2)

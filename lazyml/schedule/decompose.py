@@ -1,0 +1,79 @@
+"""Expresses the nodes that have no kernel of their own on a device through those that do."""
+
+from __future__ import annotations
+
+import math
+
+from lazyml.ir import build, dtypes
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.index import strides_of
+from lazyml.ir.node import Addressing, Node, Op
+from lazyml.schedule import attention, convolution, exact_sums
+
+
+def decompose(node: Node, capabilities: Capabilities) -> Node:
+    match node.op:
+        case Op.CONV:
+            return convolution.forward(node)
+        case Op.CONV_INPUT_GRAD:
+            return convolution.input_gradient(node)
+        case Op.CONV_WEIGHT_GRAD:
+            return convolution.weight_gradient(node, capabilities)
+        case Op.RESULT if node.inputs[0].op in (Op.ATTENTION, Op.ATTENTION_GRAD):
+            return attention.arrange_result(node, capabilities)
+        case Op.CONCAT:
+            return _concat_in_stages(node, capabilities.max_bindings - 2)
+        case Op.SCATTER if node.arg.combine == "set":
+            return _scatter_last_wins(node)
+        case Op.SCATTER if node.arg.combine != "store" and node.dtype.itemsize < 4:
+            # Atomics work on whole words.
+            wide = dtypes.float32 if node.dtype.is_float else dtypes.int32
+            base, values = (build.cast(operand, wide) for operand in node.inputs[:2])
+            inputs = (base, values, *node.inputs[2:])
+            widened = Node(Op.SCATTER, inputs, node.shape, wide, node.arg)
+            return build.cast(decompose(widened, capabilities), node.dtype)
+        case Op.SCATTER if node.arg.combine == "add" and node.dtype is dtypes.float32:
+            if capabilities.parallel and capabilities.wide_atomics:
+                return exact_sums.scatter_add(node)
+    return node
+
+
+def _concat_in_stages(node: Node, most: int) -> Node:
+    """Join at most `most` pieces at a time."""
+    pieces, axis = node.inputs, node.arg
+    while len(pieces) > most:
+        runs = [pieces[start : start + most] for start in range(0, len(pieces), most)]
+        pieces = tuple(build.concat(run, axis) for run in runs)
+    return node.with_inputs(pieces)
+
+
+def _scatter_last_wins(node: Node) -> Node:
+    """Threads store in any order, so duplicates first agree on the value of the last of them."""
+    base, values, *indices = node.inputs
+    axes = node.arg.axes
+    # Duplicates can only differ along axes that do not pass through to the base.
+    free = [at for at, extent in enumerate(values.shape) if at not in axes and extent > 1]
+    if free:
+        keys = [build.without_repeats(index) for index in indices]
+        shape = tuple(max(extents) for extents in zip(*(key.shape for key in keys), strict=True))
+        shape = tuple(values.shape[at] if at in free else n for at, n in enumerate(shape))
+        keys = [build.broadcast(key, shape) for key in keys]
+        extents = [values.shape[at] for at in free]
+        count = Node(Op.IOTA, (), (math.prod(extents),), dtypes.int32)
+        turn = build.reshape(count, [n if at in free else 1 for at, n in enumerate(shape)])
+
+        table = tuple(n if a is None else shape[a] for a, n in zip(axes, base.shape, strict=True))
+        inputs = (build.full(table, 0, dtypes.int32), build.broadcast(turn, shape), *keys)
+        last = Node(Op.SCATTER, inputs, table, dtypes.int32, Addressing(axes, "maximum"))
+        winner = Node(Op.GATHER, (last, *keys), shape, dtypes.int32, Addressing(axes))
+        coordinates = []
+        for extent, stride in zip(extents, strides_of(extents), strict=True):
+            digit = winner
+            for name, number in (("floor_divide", stride), ("remainder", extent)):
+                if len(free) > 1:
+                    digit = build.elementwise(name, digit, build.constant(number, dtypes.int32))
+            coordinates.append(build.broadcast(digit, values.shape))
+        pick = Addressing(tuple(None if at in free else at for at in range(len(values.shape))))
+        values = Node(Op.GATHER, (values, *coordinates), values.shape, values.dtype, pick)
+    inputs = (base, values, *indices)
+    return Node(Op.SCATTER, inputs, node.shape, node.dtype, Addressing(axes, "store"))

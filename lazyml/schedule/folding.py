@@ -1,0 +1,103 @@
+"""Folds the small kernels on either side of a matrix-vector product into it.
+
+A language model that generates is a chain of such products, each of which takes about as long as a
+launch does. So it pays to have every workgroup normalise the vector for itself, and to write
+results straight into a cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.frame import Frame
+from lazyml.ir.node import Node, Op, topological, under_reshapes
+from lazyml.schedule.fusion import Group, absorb, reaches
+from lazyml.schedule.inlining import Order, prologue_source
+from lazyml.schedule.vector_products import routes, vector_side
+
+#: The most that is repeated for each element of a vector: a layer norm and a little more.
+_MAX_PROLOGUE_COST = 64
+#: For each compute unit, the matrix elements past which the repeats cost more than a launch.
+_MAX_MATRIX = 1 << 16
+
+
+def fold_rows(groups: list[Group], outputs: Collection[Node], limits: Capabilities) -> list[Group]:
+    """Let products recompute the row kernel that makes their vectors.
+
+    That kernel stays only if others read it too, and the product no longer waits for it.
+    """
+    producer = {member: group for group in groups for member in group.members}
+    folded: set[Group] = set()
+    for group in groups if limits.parallel else ():
+        rows = _row_producer(group, producer, limits)
+        if rows is None:
+            continue
+        group.reads = {read for read in group.reads if read[0] not in rows.members}
+        group.reads |= {(source, Order.OTHER) for source in rows.sources}
+        group.before.discard(rows)
+        rows.after.discard(group)
+        for earlier in rows.before:
+            group.run_after(earlier)
+        folded.add(rows)
+    unused = {rows for rows in folded if not rows.after and not set(rows.members) & set(outputs)}
+    for rows in unused:
+        for earlier in rows.before:
+            earlier.after.discard(rows)
+    return [group for group in groups if group not in unused]
+
+
+def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilities) -> Group | None:
+    product, side = group.leader, vector_side(group.leader)
+    if product is None or side is None:
+        return None
+    vectors, matrix = product.inputs[side], product.inputs[1 - side]
+    count, depth = min(product.shape[-2:]), product.inputs[0].shape[-1]
+    rows = producer.get(under_reshapes(vectors))
+    if (
+        rows is None
+        or rows.frame != Frame.of((count, depth), (1,))
+        or not vectors.size == count * depth > count  # one batch, of more than a number each
+        or (side and count > 1)
+        or rows.cost > _MAX_PROLOGUE_COST
+        or matrix.size * count > _MAX_MATRIX * limits.compute_units
+        or len({*group.members, *group.sources, *rows.sources}) >= limits.max_bindings
+    ):
+        return None
+    # A row's sums are only at hand while its vector is, so nothing else may need them.
+    products = [member for member in group.members if member.op is Op.MATMUL]
+    others = [*group.members, *(prologue_source(node.inputs[1 - side]) for node in products)]
+    outside = (group.sources | rows.sources).difference(rows.members)
+    needed = topological(others, stop=[*outside, *products])
+    return None if any(node.op is Op.REDUCE for node in needed) else rows
+
+
+def fold_updates(groups: list[Group], limits: Capabilities) -> list[Group]:
+    """Let products make the updates that only move their results. These are in order already."""
+    producer = {member: group for group in groups for member in group.members}
+    result = []
+    for group in groups:
+        hosts = {producer[source] for source in group.sources if source in producer}
+        host = next((h for h in hosts if limits.parallel and _can_update(h, group, limits)), None)
+        if host is None:
+            result.append(group)
+        else:
+            producer[group.members[0]] = absorb(host, group)
+    return result
+
+
+def _can_update(host: Group, group: Group, limits: Capabilities) -> bool:
+    update = group.leader
+    if update is None or update.op is not Op.UPDATE or vector_side(host.leader) is None:
+        return False
+    base, values, *offsets = update.inputs
+    addressing = topological(offsets, stop=group.sources)
+    needed_first = {base, *offsets, *(source for node in addressing for source in node.inputs)}
+    return (
+        (found := routes(values)) is not None
+        and all(source in host.members and source.op is not Op.UPDATE for source, _ in found)
+        and needed_first.isdisjoint(host.members)
+        and base not in host.sources
+        and len({*host.members, *host.sources, update, *group.sources}) < limits.max_bindings
+        and not reaches(host, group.before)
+    )

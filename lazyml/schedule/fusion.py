@@ -1,0 +1,175 @@
+"""The second step of fusion: merging anchors into groups, each of which becomes one kernel.
+
+A merge is legal if every value that passes between the two groups can stay in a register of the
+thread that computes it, and no third group lies between them. `_why_illegal` and `_why_unwise` keep
+that apart from what merely pays, and the reason for each refusal stays with the group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.frame import Frame
+from lazyml.ir.node import Node, Op
+from lazyml.schedule.inlining import INLINED, MAX_KERNEL_COST, Expression, Order, Reads
+from lazyml.schedule.vector_products import are_siblings
+
+#: An epilogue runs while a matmul's accumulators fill the registers.
+_MAX_EPILOGUE_COST = 96
+#: Matrix-vector products of one vector that share a kernel, as a gated layer's two do.
+_MAX_PRODUCTS = 2
+#: How many earlier readers of a buffer are tried as siblings.
+_SIBLINGS_TRIED = 3
+
+
+@dataclass(eq=False)
+class Group:
+    members: list[Node]
+    #: What the members read from outside the group.
+    reads: Reads
+    cost: int
+    #: The rows of its reductions, if it has any.
+    frame: Frame | None = None
+    #: The member that dictates the kernel's loops: a matmul, a scan, a scatter and so on.
+    leader: Node | None = None
+    before: set[Group] = field(default_factory=set)
+    after: set[Group] = field(default_factory=set)
+    #: Greater than that of every group in `before`, which bounds the search for paths.
+    level: int = 0
+    #: Why it was not merged with the group of each of these nodes.
+    refusals: dict[Node, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> set[Node]:
+        return {source for source, _ in self.reads}
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.frame is None and self.leader is None
+
+    def run_after(self, other: Group) -> None:
+        self.before.add(other)
+        other.after.add(self)
+        self.lift(other.level + 1)
+
+    def lift(self, level: int) -> None:
+        pending = [(self, level)]
+        while pending:
+            group, level = pending.pop()
+            if group.level < level:
+                group.level = level
+                pending += [(later, level + 1) for later in group.after]
+
+
+def reaches(earlier: Group, targets: Iterable[Group]) -> bool:
+    """Whether any of `targets` depends on `earlier`."""
+    pending, visited = list(targets), set()
+    while pending:
+        group = pending.pop()
+        if group.level > earlier.level and group not in visited:
+            if earlier in group.before:
+                return True
+            visited.add(group)
+            pending += group.before
+    return False
+
+
+def fuse(anchors: dict[Node, Expression], capabilities: Capabilities) -> list[Group]:
+    """Groups for `anchors`, ordered by their first members."""
+    group_of: dict[Node, Group] = {}
+    readers: dict[Node, list[Node]] = {}
+    position = {node: at for at, node in enumerate(anchors)}
+    for node, expression in anchors.items():
+        if node.op is Op.RESULT:
+            group_of[node] = group_of[node.inputs[0]]
+            group_of[node].members.append(node)
+            continue
+        group = group_of[node] = Group([node], set(expression.reads), expression.cost)
+        if node.op is Op.REDUCE:
+            group.frame = Frame.of_reduction(node)
+        elif node.op not in INLINED:
+            group.leader = node
+        producers = [source for source in expression.sources if source in group_of]
+        for producer in producers:
+            group.run_after(group_of[producer])
+
+        # Producers come first, by bytes saved. Siblings that stream the same buffer save a read.
+        producers.sort(key=lambda producer: (-producer.nbytes, -position[producer]))
+        siblings = []
+        for source, access in expression.reads:
+            if access is Order.SAME and source.size > 1:
+                siblings += readers.setdefault(source, [])[-_SIBLINGS_TRIED:]
+                readers[source].append(node)
+        for neighbour in (*producers, *sorted(siblings, key=position.__getitem__, reverse=True)):
+            other = group_of[neighbour]
+            if other is group:
+                continue
+            related = neighbour in producers
+            reason = _why_illegal(other, group) or _why_unwise(other, group, related, capabilities)
+            if reason is None:
+                group_of.update(dict.fromkeys(group.members, other))
+                group = absorb(other, group)
+            elif related:
+                group.refusals[neighbour] = reason
+    groups = list(dict.fromkeys(group_of.values()))
+    for group in groups:
+        group.members.sort(key=position.__getitem__)
+    return groups
+
+
+def _why_illegal(first: Group, second: Group) -> str | None:
+    leaders = [group.leader for group in (first, second) if group.leader]
+    for leader in leaders:
+        if leader.op is not Op.MATMUL:
+            return f"{leader.label} runs in a kernel of its own"
+    frame = first.frame or second.frame
+    if (len(leaders) == 2 and not are_siblings(*leaders)) or (leaders and frame):
+        return "a matmul only takes elementwise work, on its result"
+    if first.frame and second.frame and first.frame != second.frame:
+        return "they reduce over different rows"
+    for reader, producer in ((first, second), (second, first)):
+        members = set(producer.members)
+        for source, access in reader.reads:
+            if source in members and access is not Order.SAME and access != frame:
+                return "a value is read at other positions than those that a thread computes"
+    sizes = {frame.rows, frame.rows * frame.length} if frame else {first.members[0].size}
+    if any(group.members[0].size not in sizes for group in (first, second)):
+        return "they run over different numbers of elements"
+    if reaches(first, second.before) or reaches(second, first.before):
+        return "another kernel has to run between them"
+    return None
+
+
+def _why_unwise(first: Group, second: Group, related: bool, limits: Capabilities) -> str | None:
+    has_matmul = first.leader or second.leader
+    if first.cost + second.cost > (_MAX_EPILOGUE_COST if has_matmul else MAX_KERNEL_COST):
+        return "the kernel would be too long"
+    members = {*first.members, *second.members}
+    if has_matmul and sum(member.op is Op.MATMUL for member in members) > _MAX_PRODUCTS:
+        return "the sums of more products would not fit in registers"
+    if len(members | first.sources | second.sources) >= limits.max_bindings:
+        return f"the kernel might need more than the device's {limits.max_bindings} buffers"
+    if not related and (has_matmul or first.level != second.level):
+        return "one would have to wait for the other's inputs"
+    return None
+
+
+def absorb(group: Group, other: Group) -> Group:
+    group.members += other.members
+    members = set(group.members)
+    group.reads = {read for read in group.reads | other.reads if read[0] not in members}
+    group.cost += other.cost
+    group.frame = group.frame or other.frame
+    group.leader = group.leader or other.leader
+    group.refusals = other.refusals | group.refusals
+    for earlier in other.before:
+        earlier.after.discard(other)
+    for later in other.after:
+        later.before.discard(other)
+    for earlier in other.before - {group}:
+        group.run_after(earlier)
+    for later in other.after - {group}:
+        later.run_after(group)
+    return group

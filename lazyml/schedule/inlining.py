@@ -1,0 +1,229 @@
+"""The first step of fusion: which nodes are recomputed wherever they are read.
+
+The others are *anchors*. An anchor is computed once, by one kernel, together with the inlined nodes
+under it. For each anchor we record how it reads other anchors and buffers, which is all that
+`fusion.py` needs to know to merge kernels.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lazyml.ir import dtypes, views
+from lazyml.ir.build import is_view
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.elementwise import FUNCTIONS
+from lazyml.ir.frame import Frame
+from lazyml.ir.node import Node, Op, under_reshapes
+
+#: Kinds whose value at one coordinate is an expression of their inputs.
+INLINED = frozenset(
+    {Op.CONSTANT, Op.SCALAR, Op.IOTA, Op.ELEMENTWISE, Op.VIEW, Op.CONCAT, Op.GATHER}
+    | {Op.DEQUANTIZE, Op.BOUNDARY}
+)
+#: Kinds that read each operand many times, so that only a prologue is inlined into them.
+TEMPLATES = frozenset(
+    {Op.MATMUL, Op.CONV, Op.CONV_INPUT_GRAD, Op.CONV_WEIGHT_GRAD, Op.ATTENTION, Op.ATTENTION_GRAD}
+)
+#: Kinds that write into their first input.
+IN_PLACE = frozenset({Op.UPDATE, Op.SCATTER})
+
+#: Drivers take time that grows faster than a kernel's length to compile it.
+MAX_KERNEL_COST = 384
+#: The most that is recomputed for each of several readers, for each element of a broadcast, and
+#: for each window that covers an element.
+_MAX_SHARED_COST = 40
+_MAX_BROADCAST_COST = 7
+_MAX_OVERLAPPED_COST = 2
+#: Each reshape between other views can multiply the size of an index expression.
+_MAX_RESHAPES = 5
+
+
+class Order(enum.Enum):
+    SAME = "each element reads the one at its own row-major position"
+    OTHER = "any other pattern"
+
+
+#: A Frame means that each element reads the one value of its row.
+Access = Order | Frame
+Reads = set[tuple[Node, Access]]
+
+
+@dataclass
+class Expression:
+    """A node together with all that is inlined into it."""
+
+    reads: Reads = field(default_factory=set)
+    cost: int = 0
+    reshapes: int = 0
+
+    @property
+    def sources(self) -> set[Node]:
+        return {source for source, _ in self.reads}
+
+
+def prologue_source(operand: Node) -> Node:
+    """What a template loads for `operand`: views, widening and decoding happen on the way in."""
+    if (decoder := quantized_source(operand)) is not None:
+        return decoder.inputs[0]
+    while operand.op is Op.VIEW or _widens(operand):
+        operand = operand.inputs[0]
+    return under_reshapes(operand.inputs[0]) if operand.op is Op.BOUNDARY else operand
+
+
+def quantized_source(operand: Node) -> Node | None:
+    """The quantised tensor of which `operand` is a view or a cast. Storing that would expand it."""
+    while operand.op is Op.VIEW or (operand.op is Op.ELEMENTWISE and operand.arg == "cast"):
+        operand = operand.inputs[0]
+    return operand if operand.op is Op.DEQUANTIZE else None
+
+
+def _widens(node: Node) -> bool:
+    return (
+        node.op is Op.ELEMENTWISE
+        and node.arg == "cast"
+        and node.dtype.itemsize > node.inputs[0].dtype.itemsize
+    )
+
+
+def _narrowest(node: Node) -> Node:
+    """What to store for `node`: a value is stored before it is widened."""
+    return node.inputs[0] if _widens(node) and node.inputs[0].op is Op.ELEMENTWISE else node
+
+
+def _access(node: Node, position: int) -> Access:
+    """How `node` reads its input at `position`. A reduction reads in the shape of that input."""
+    if node.op is Op.ELEMENTWISE and node.inputs[position].size != node.size:
+        return Frame((node.size,), (True,))
+    if node.op in (Op.ELEMENTWISE, Op.REDUCE) or (node.op is Op.GATHER and position):
+        return Order.SAME
+    if node.op is Op.VIEW and node.arg.kind == "reshape":
+        return Order.SAME
+    if node.op is Op.VIEW and node.arg.kind == "broadcast":
+        return Frame.of(node.shape, views.broadcast_axes(node.arg))
+    return Order.OTHER
+
+
+def _compose(outer: Access, inner: Access) -> Access:
+    return inner if outer is Order.SAME else outer if inner is Order.SAME else Order.OTHER
+
+
+def find_anchors(
+    order: Sequence[Node], outputs: Sequence[Node], capabilities: Capabilities
+) -> dict[Node, Expression]:
+    """The anchors of a graph, inputs first."""
+    return _Inliner(order, outputs, capabilities).run()
+
+
+class _Inliner:
+    def __init__(
+        self, order: Sequence[Node], outputs: Sequence[Node], capabilities: Capabilities
+    ) -> None:
+        self.order = order
+        # One binding is for the result, one for index faults.
+        self.max_sources = capabilities.max_bindings - 2
+        self.anchors = set(outputs)
+        self.expressions: dict[Node, Expression] = {}
+        self.readers: Counter[Node] = Counter()
+        self.broadcast: set[Node] = set()
+        #: Read through windows that overlap.
+        self.overlapped: set[Node] = set()
+        for node in reversed(order):
+            self._note_demands(node)
+
+    def _note_demands(self, node: Node) -> None:
+        """Record what `node` asks of its inputs. Its own readers have been seen."""
+        if node.op in TEMPLATES:
+            sources = (prologue_source(operand) for operand in node.inputs)
+            self.anchors.update(source for source in sources if source.inputs)
+        elif node.op in IN_PLACE:
+            self.anchors.add(node.inputs[0])
+        elif node.op is Op.CUSTOM:
+            given = zip(node.inputs, node.arg.inputs, strict=False)
+            self.anchors.update(under_reshapes(x) for x, how in given if how.shape is not None)
+        elif node.op in (Op.BOUNDARY, Op.DEQUANTIZE, Op.SORT, Op.HOST):
+            self.anchors.update(map(under_reshapes, node.inputs))
+        transparent = node.op is Op.VIEW and node not in self.anchors
+        for source in set(node.inputs):
+            self.readers[source] += self.readers[node] if transparent else 1
+            repeats = node.op in (Op.VIEW, Op.ELEMENTWISE) and node.size > source.size
+            if repeats or (transparent and node in self.broadcast):
+                self.broadcast.add(source)
+            if transparent and (node in self.overlapped or (repeats and is_view(node, "window"))):
+                self.overlapped.add(source)
+
+    def run(self) -> dict[Node, Expression]:
+        for node in self.order:
+            if node.op is Op.BUFFER:
+                self.anchors.add(node)
+                continue
+            expression = self._fit(node)
+            if node.op not in INLINED:
+                self.anchors.add(node)
+            elif self._worth_storing(node, expression):
+                self.anchors.add(_narrowest(node))
+                expression = self._expression(node)
+            self.expressions[node] = expression
+        return {node: found for node, found in self.expressions.items() if node in self.anchors}
+
+    def _expression(self, node: Node) -> Expression:
+        own = FUNCTIONS[node.arg].cost if node.op is Op.ELEMENTWISE else 0
+        result = Expression(
+            cost=own + (len(node.inputs) if node.op in (Op.CONCAT, Op.GATHER) else 0)
+        )
+        for position, source in enumerate(node.inputs):
+            access = _access(node, position)
+            if source in self.anchors:
+                result.reads.add((source, access))
+                continue
+            inner = self.expressions[source]
+            result.reads.update((read, _compose(access, how)) for read, how in inner.reads)
+            if node.op is not Op.ELEMENTWISE or source not in node.inputs[:position]:
+                result.cost += inner.cost
+            result.reshapes = max(result.reshapes, inner.reshapes)
+        if node.op is Op.VIEW:
+            result.reshapes += node.arg.kind == "reshape"
+            result.cost += node.arg.kind in ("embed", "unwindow")
+        return result
+
+    def _fit(self, node: Node) -> Expression:
+        """The expression of `node`, after storing as many inputs as it takes to fit a kernel."""
+        if node.op in IN_PLACE:
+            # The kernel must not read what it overwrites.
+            for operand in node.inputs[1:]:
+                if (
+                    operand not in self.anchors
+                    and node.inputs[0] in self.expressions[operand].sources
+                ):
+                    self.anchors.add(operand)
+        while True:
+            expression = self._expression(node)
+            inlined = [source for source in node.inputs if source not in self.anchors]
+            if len(expression.sources) > self.max_sources and inlined:
+                self.anchors.add(max(inlined, key=lambda s: len(self.expressions[s].sources)))
+            elif expression.cost > MAX_KERNEL_COST and inlined:
+                self.anchors.add(max(inlined, key=lambda s: self.expressions[s].cost))
+            else:
+                return expression
+
+    def _worth_storing(self, node: Node, expression: Expression) -> bool:
+        if expression.reshapes > _MAX_RESHAPES:
+            return True
+        if node.op in (Op.VIEW, Op.BOUNDARY, Op.DEQUANTIZE):
+            return False
+        if node in self.broadcast and expression.cost > _MAX_BROADCAST_COST:
+            return True
+        if node in self.overlapped and expression.cost > _MAX_OVERLAPPED_COST:
+            return True
+        if self.readers[node] < 2:
+            return False
+        # Recomputing must not move more bytes than reading a stored copy would.
+        bytes_read = sum(
+            min(source.size, node.size) * source.dtype.itemsize for source in expression.sources
+        )
+        dtype = _narrowest(node).dtype
+        itemsize = dtype.itemsize if dtype is not dtypes.bool else 4
+        return expression.cost > _MAX_SHARED_COST or bytes_read > 1.5 * node.size * itemsize

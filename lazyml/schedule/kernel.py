@@ -1,0 +1,88 @@
+"""A kernel: a small graph of its own, cut out of the plan's, whose leaves are its arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from lazyml.ir.frame import Frame
+from lazyml.ir.node import Node, Op, topological
+from lazyml.schedule.inlining import INLINED
+
+_UNNAMED = (Op.BUFFER, Op.CONSTANT, Op.SCALAR, Op.VIEW, Op.BOUNDARY, Op.RESULT)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    #: Inputs first. The `arg` of a BUFFER or SCALAR is its position in `inputs` or `scalars`.
+    nodes: tuple[Node, ...]
+    inputs: tuple[Node, ...]
+    scalars: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @functools.cached_property
+    def leader(self) -> Node | None:
+        """The node that dictates the kernel's loops; for a row kernel, its first reduction."""
+        leaders = [node for node in self.nodes if node.inputs and node.op not in INLINED]
+        return min(leaders, key=lambda node: node.op is not Op.MATMUL, default=None)
+
+    @property
+    def frame(self) -> Frame:
+        assert self.leader is not None
+        return Frame.of_reduction(self.leader)
+
+    @functools.cached_property
+    def operations(self) -> list[str]:
+        """The distinct operations that it fuses, in order."""
+        labels = (node.label for node in self.nodes if node.op not in _UNNAMED)
+        return list(dict.fromkeys(labels)) or ["copy"]
+
+    @property
+    def name(self) -> str:
+        words = self.operations
+        if self.leader is not None and self.leader.label not in words[:4]:
+            words = [self.leader.label, *words]
+        return "_".join(words[:4])
+
+    @functools.cached_property
+    def family(self) -> Hashable:
+        """Equal for kernels that differ only in their sizes."""
+        position = {node: at for at, node in enumerate(self.nodes)}
+        nodes = tuple(
+            (node.label, node.dtype, *(position[source] for source in node.inputs))
+            for node in self.nodes
+        )
+        return nodes, tuple(position[node] for node in self.outputs)
+
+    @functools.cached_property
+    def signature(self) -> Hashable:
+        """Equal for kernels that compute the same."""
+        return self.family, tuple((node.op, node.shape, node.arg) for node in self.nodes)
+
+
+def cut_kernel(
+    outputs: Sequence[Node], sources: set[Node]
+) -> tuple[Kernel, list[Node], list[Node]]:
+    """The kernel that computes `outputs` from `sources`; and what its arguments stand for."""
+    copies: dict[Node, Node] = {}
+    buffers: list[Node] = []
+    scalars: list[Node] = []
+
+    def argument(op: Op, node: Node, arguments: list[Node]) -> Node:
+        arguments.append(node)
+        return Node(op, (), node.shape, node.dtype, len(arguments) - 1)
+
+    for node in topological(outputs, stop=sources):
+        for source in node.inputs:
+            if source not in copies:
+                copies[source] = argument(Op.BUFFER, source, buffers)
+        if node.op is Op.SCALAR:
+            copies[node] = argument(Op.SCALAR, node, scalars)
+        else:
+            copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
+    kernel = Kernel(
+        tuple(copies.values()),
+        *(tuple(copies[node] for node in nodes) for nodes in (buffers, scalars, outputs)),
+    )
+    return kernel, buffers, scalars

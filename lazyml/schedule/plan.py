@@ -1,0 +1,64 @@
+"""A plan: kernels in order, with the place of every argument. It refers to no user's data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lazyml.ir.dtypes import DType
+from lazyml.schedule.kernel import Kernel
+
+
+class Place(NamedTuple):
+    """A range of bytes in one of a plan's slots."""
+
+    slot: int
+    offset: int
+    nbytes: int
+
+    def overlaps(self, other: Place) -> bool:
+        return (
+            self.slot == other.slot
+            and self.offset < other.offset + other.nbytes
+            and other.offset < self.offset + self.nbytes
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    #: One place per input and output of the kernel. An output may share the place of an input.
+    reads: tuple[Place, ...]
+    writes: tuple[Place, ...]
+    #: For each scalar of the kernel, its position among the plan's scalars.
+    scalars: tuple[int, ...]
+    #: Whether all earlier steps must have finished.
+    barrier: bool
+    #: The step that computed each input, or None for an input of the plan.
+    producers: tuple[int | None, ...]
+    #: Why this kernel was not fused with each of these earlier steps.
+    refusals: Mapping[int, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Its slots are the input buffers, followed by the allocations that each run makes.
+
+    Nodes are named by their position in the snapshot that the plan was made from, or in any other
+    snapshot with the same key.
+    """
+
+    steps: tuple[Step, ...]
+    inputs: tuple[int, ...]
+    scalars: tuple[int, ...]
+    scalar_dtypes: tuple[DType, ...]
+    #: The bytes of each slot after the inputs.
+    allocations: tuple[int, ...]
+    #: Pairs of a node and the slot that holds it afterwards. An input's slot means that the input
+    #: was donated and is overwritten.
+    results: tuple[tuple[int, int], ...]
+    #: Input slots that are written.
+    overwritten: tuple[int, ...]
+    #: Held nodes that are computed but not kept.
+    dropped: tuple[int, ...]

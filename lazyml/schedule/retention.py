@@ -1,0 +1,68 @@
+"""What a plan must keep for the holders of its nodes, and which inputs it may overwrite.
+
+A held node that is cheap stays pending, so that naming an intermediate costs no memory traffic.
+What it would be recomputed from is then kept instead: expensive nodes become extra results, and
+input buffers stay intact. A node that is computed a second time is stored, which stops a chain that
+is extended and read in a loop from being recomputed from its start at every round.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from lazyml.ir.node import Composite, Node, Op, topological
+from lazyml.schedule.inlining import INLINED, TEMPLATES, prologue_source
+from lazyml.schedule.snapshot import Snapshot
+
+
+class Retention(NamedTuple):
+    results: list[Node]
+    #: Buffers that nothing can read after the plan has run.
+    donated: set[Node]
+    #: Held nodes that are computed and dropped.
+    dropped: list[Node]
+
+
+def _read_by_templates(nodes: list[Node]) -> set[Node]:
+    found: set[Node] = set()
+    for node in nodes:
+        if node.op in TEMPLATES:
+            found.update(map(prologue_source, node.inputs))
+        elif node.op is Op.COMPOSITE:
+            found.update(prologue_source(node.inputs[at]) for at in _stored_leaves(node.arg))
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _stored_leaves(body: Composite) -> list[int]:
+    inner = _read_by_templates(topological(body.results))
+    return [at for at, leaf in enumerate(body.leaves) if leaf in inner]
+
+
+def decide_retention(snapshot: Snapshot) -> Retention:
+    results = dict.fromkeys(snapshot.nodes[: snapshot.root_count])
+    order = topological(results)
+    stored_anyway = _read_by_templates(order)
+    repeated: set[Node] = set()
+    for node in order:
+        if node.recomputed or any(s in repeated and s.op in INLINED for s in node.inputs):
+            repeated.add(node)
+
+    needed = {node for node, held in zip(snapshot.nodes, snapshot.held, strict=True) if held}
+    siblings: dict[Node, list[Node]] = {}
+    dropped = []
+    for node in reversed(order):
+        if node.op is Op.RESULT:
+            siblings.setdefault(node.inputs[0], []).append(node)
+        if node not in needed or node in results or not node.inputs:
+            continue
+        if node.op in (Op.VIEW, Op.DEQUANTIZE) or node in siblings:
+            needed.update(node.inputs)
+        elif node.op not in INLINED or node in stored_anyway or node in repeated:
+            results[node] = None
+        else:
+            needed.update(node.inputs)
+            dropped.append(node)
+    donated = {node for node in order if node.op is Op.BUFFER and node not in needed}
+    return Retention(list(results), donated, dropped)

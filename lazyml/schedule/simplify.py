@@ -1,0 +1,79 @@
+"""Rewrites that change no value: empty tensors, chains of views, and the channels-last layout."""
+
+from __future__ import annotations
+
+from lazyml.ir import build, views
+from lazyml.ir.elementwise import identity
+from lazyml.ir.node import Node, Op
+from lazyml.schedule.inlining import IN_PLACE
+
+_SEVERAL_RESULTS = (Op.SORT, Op.ATTENTION, Op.ATTENTION_GRAD, Op.CUSTOM)
+
+
+def simplify(node: Node) -> Node:
+    if not node.inputs or node.op in _SEVERAL_RESULTS:
+        return node
+    if node.size == 0:
+        return build.full(node.shape, 0, node.dtype)
+    if node.op is Op.RESULT:
+        return node.with_inputs(node.inputs[:1])
+    if any(source.size == 0 for source in node.inputs):
+        return _from_empty(node)
+    source = node.inputs[0]
+    match node.op:
+        case Op.VIEW if node.arg.kind == "reshape":
+            return build.reshape(source, node.shape)
+        case Op.VIEW if node.arg.kind == "permute":
+            return _permute(source, node.arg.parameters)
+        case Op.VIEW if node.arg.kind == "broadcast":
+            return build.broadcast(source, node.shape)
+        case Op.REDUCE | Op.SCAN if all(source.shape[axis] == 1 for axis in node.arg.axes):
+            return source
+        case Op.REDUCE if order := _channels_last_order(source):
+            axes = [order[axis] for axis in node.arg.axes]
+            return build.permute(build.reduce(source.inputs[0], node.arg.combine, axes), order)
+        case Op.ELEMENTWISE:
+            return _in_channels_last(node)
+    return node
+
+
+def _from_empty(node: Node) -> Node:
+    """A node that has elements though an input has none."""
+    if node.op is Op.CONCAT:
+        return node.with_inputs(tuple(piece for piece in node.inputs if piece.size))
+    if node.op in IN_PLACE:
+        return node.inputs[0]
+    value = identity(node.arg.combine, node.dtype) if node.op is Op.REDUCE else 0
+    return build.full(node.shape, value, node.dtype)
+
+
+def _permute(source: Node, order: tuple[int, ...]) -> Node:
+    """Permute, under a broadcast if there is one: fusion recognises a broadcast only on top."""
+    if not build.is_view(source, "broadcast"):
+        return build.permute(source, order)
+    small = source.inputs[0]
+    small = build.reshape(small, (1,) * (len(order) - len(small.shape)) + small.shape)
+    return build.broadcast(build.permute(small, order), tuple(source.shape[a] for a in order))
+
+
+def _channels_last_order(node: Node) -> tuple[int, ...] | None:
+    """The axis order, if `node` shows a computed channels-last image with its channels first."""
+    rank = len(node.shape)
+    order = (0, rank - 1, *range(1, rank - 1))
+    if build.is_view(node, "permute") and node.arg.parameters == order and node.inputs[0].inputs:
+        return order
+    return None
+
+
+def _in_channels_last(node: Node) -> Node:
+    """Do elementwise work in the layout that convolutions produce, and permute afterwards.
+
+    The work can then be a convolution's epilogue, and the permutation cancels at the next one.
+    """
+    order = next(filter(None, map(_channels_last_order, node.inputs)), None)
+    if order is None:
+        return node
+    back = views.inverse_order(order)
+    inputs = tuple(_permute(source, back) if source.shape else source for source in node.inputs)
+    shape = tuple(node.shape[axis] for axis in back)
+    return build.permute(Node(node.op, inputs, shape, node.dtype, node.arg), order)

@@ -1,0 +1,146 @@
+"""Cuts long reductions, scans, sorts and matrix products into stages.
+
+A few long rows would leave most of a GPU idle, and would outlast the loop cap of some drivers.
+Each stage is an ordinary node, so it fuses with its neighbours like any other.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lazyml.ir import build, dtypes
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.dtypes import Number
+from lazyml.ir.elementwise import identity
+from lazyml.ir.frame import Frame
+from lazyml.ir.node import Node, Op, Reduction, Runs
+from lazyml.schedule.alignment import align_product
+from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
+
+#: The longest row that one workgroup reduces, when there are few rows and when there are many.
+_LONG_ROW = 1 << 16
+_LONGEST_ROW = 1 << 18
+#: The same for rows that run across memory, which fewer threads share.
+_LONG_COLUMN = 1 << 9
+_LONGEST_COLUMN = 1 << 13
+#: The elements that one thread scans.
+_SCAN_BLOCK = 64
+
+
+def split(node: Node, capabilities: Capabilities) -> Node:
+    if not capabilities.parallel:
+        return node
+    match node.op:
+        case Op.REDUCE:
+            return _split_reduction(node, capabilities)
+        case Op.SCAN:
+            return _split_scan(node)
+        case Op.SORT:
+            return _split_sort(node, capabilities)
+        case Op.MATMUL:
+            return align_product(node, capabilities, lambda n: _split_depth(n, capabilities))
+    return node
+
+
+def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int = 4) -> Node:
+    """Split an axis into about `pieces` runs, padding only if no count near that divides it."""
+    extent = source.shape[axis]
+    candidates = range(pieces, min(2 * pieces, extent) + 1)
+    count = next((n for n in candidates if extent % (n * granule) == 0), None)
+    if count is None:
+        count = next((n for n in candidates if extent % n == 0 and extent % granule), None)
+    length = extent // count if count else -(-extent // (pieces * granule)) * granule
+    count = -(-extent // length)
+    padded = build.pad(source, axis, 0, count * length - extent, fill)
+    return build.reshape(padded, (*source.shape[:axis], count, length, *source.shape[axis + 1 :]))
+
+
+def _split_reduction(node: Node, capabilities: Capabilities) -> Node:
+    frame = Frame.of_reduction(node)
+    if frame.rows_are_contiguous:
+        workgroups, long, longest, shortest = frame.rows, _LONG_ROW, _LONGEST_ROW, 4096
+    else:
+        workgroups, long, longest, shortest = (
+            -(-frame.rows // 64),
+            _LONG_COLUMN,
+            _LONGEST_COLUMN,
+            128,
+        )
+    wanted = 8 * capabilities.compute_units
+    if frame.length <= (long if workgroups < wanted // 4 else longest):
+        return node
+    pieces = max(
+        min(wanted // workgroups, frame.length // shortest), -(-frame.length // longest), 2
+    )
+
+    combine = node.arg.combine
+    axes = [axis for axis, reduced in enumerate(frame.reduced) if reduced]
+    source = build.reshape(node.inputs[0], frame.shape)
+    axis = max(axes, key=frame.shape.__getitem__)
+    source = _cut(source, axis, min(pieces, frame.shape[axis]), identity(combine, node.dtype))
+    partial = build.reduce(source, combine, [at + (at >= axis) for at in axes])
+    stages = split(partial, capabilities) if partial is not source else partial
+    result = build.reduce(stages, combine, [axis])
+    return build.reshape(
+        split(result, capabilities) if result is not stages else result, node.shape
+    )
+
+
+def _split_scan(node: Node) -> Node:
+    """Scan blocks, scan their totals, and combine each block with the total before it."""
+    combine, (axis,) = node.arg
+    extent = node.shape[axis]
+    if extent <= 4 * _SCAN_BLOCK:
+        return node
+    start = identity(combine, node.dtype)
+
+    def scan(source: Node, along: int) -> Node:
+        return Node(Op.SCAN, (source,), source.shape, source.dtype, Reduction(combine, (along,)))
+
+    count = -(-extent // _SCAN_BLOCK)
+    padded = build.pad(node.inputs[0], axis, 0, count * _SCAN_BLOCK - extent, start)
+    blocks = (*node.shape[:axis], count, _SCAN_BLOCK, *node.shape[axis + 1 :])
+    local = scan(build.reshape(padded, blocks), axis + 1)
+    totals = _split_scan(scan(build.narrow(local, axis + 1, _SCAN_BLOCK - 1, 1), axis))
+    combined = build.elementwise(combine, build.pad(totals, axis, 1, -1, start), local)
+    return build.narrow(build.reshape(combined, padded.shape), axis, 0, extent)
+
+
+def sort_block(capabilities: Capabilities) -> int:
+    """How many keys one workgroup sorts in its shared memory."""
+    return min(1024, 1 << (capabilities.max_shared_bytes // 8).bit_length() - 1)
+
+
+def _split_sort(node: Node, capabilities: Capabilities) -> Node:
+    """Sort blocks, then merge pairs of runs until one is left."""
+    run = min(node.arg.wanted, sort_block(capabilities))
+    result = Node(Op.SORT, node.inputs, node.shape, node.dtype, Runs(1, run))
+    while run < node.arg.wanted:
+        result = Node(Op.SORT, (result,), node.shape, node.dtype, Runs(run, 2 * run))
+        run *= 2
+    return result
+
+
+def _split_depth(node: Node, capabilities: Capabilities) -> Node:
+    """Split-K: the runs of the shared axis become a batch of products, which are then summed."""
+    left, right = node.inputs
+    *batch, rows, depth = left.shape
+    columns = right.shape[-1]
+    if min(rows, columns) <= MAX_VECTOR_ROWS:
+        tiles, shortest = math.prod(batch) * -(-max(rows, columns) // 32), 4096
+    else:
+        tiles, shortest = math.prod(batch) * -(-rows // 128) * -(-columns // 128), 1024
+    pieces = min(2 * capabilities.compute_units // tiles, depth // shortest)
+    if 3 * tiles > 2 * capabilities.compute_units:
+        pieces = 1
+    if capabilities.max_loop_iterations:
+        # Loops that the driver declines to unroll count too, so the margin is wide.
+        pieces = max(pieces, -(-depth // (capabilities.max_loop_iterations // 32)))
+    if pieces < 2:
+        return node
+    axis = len(batch)
+    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule=32), axis, axis + 1)
+    right = _cut(right, axis, pieces, 0, granule=32)
+    partial = build.matmul(left, right, dtypes.accumulator(node.dtype))
+    summed = _split_reduction(build.reduce(partial, "add", [axis]), capabilities)
+    return build.cast(build.reshape(summed, node.shape), node.dtype)

@@ -1,0 +1,62 @@
+"""Recognises matrix-vector products, and what their kernels can do besides the product.
+
+The scheduler and the template both ask here, so that they agree.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lazyml.ir.node import Node, Op
+
+#: The most rows for which a matmul is a matrix-vector product.
+MAX_VECTOR_ROWS = 8
+_MAX_ROUTES = 4
+
+
+def vector_side(node: Node | None) -> int | None:
+    """Which input holds the vectors, if `node` is a matrix-vector product."""
+    if node is None or node.op is not Op.MATMUL or min(node.shape[-2:]) > MAX_VECTOR_ROWS:
+        return None
+    return int(node.shape[-1] < node.shape[-2])
+
+
+def are_siblings(first: Node, second: Node) -> bool:
+    """Whether two products apply matrices of one shape and layout to the same vectors."""
+    side = vector_side(first)
+    if side is None or side != vector_side(second) or first.shape != second.shape:
+        return False
+    one, other = first.inputs[1 - side], second.inputs[1 - side]
+    while one.op is Op.VIEW and other.op is Op.VIEW and one.arg is other.arg:
+        one, other = one.inputs[0], other.inputs[0]
+    return first.inputs[side] is second.inputs[side] and Op.VIEW not in (one.op, other.op)
+
+
+class Route(NamedTuple):
+    """How the elements of `source` reach a tensor that only rearranges them."""
+
+    source: Node
+    #: Pairs of a view or concatenation and which of its inputs is meant, from `source` upwards.
+    moves: tuple[tuple[Node, int], ...]
+
+
+def routes(node: Node) -> list[Route] | None:
+    """All the ways into `node` from what it rearranges, or None if there are many.
+
+    Each move can be inverted, so the thread that computes an element knows where it ends up.
+    """
+    found, pending = [], [Route(node, ())]
+    while pending:
+        node, moves = pending.pop()
+        if node.op is Op.CONCAT or _is_invertible(node):
+            pending += [Route(s, ((node, at), *moves)) for at, s in enumerate(node.inputs)]
+        else:
+            found.append(Route(node, moves))
+        if len(found) + len(pending) > _MAX_ROUTES:
+            return None
+    return found
+
+
+def _is_invertible(node: Node) -> bool:
+    kinds = ("reshape", "permute", "slice")
+    return node.op is Op.VIEW and node.arg.kind in kinds and len(node.inputs) == 1

@@ -1,0 +1,86 @@
+"""Orders groups into waves: sets of kernels that can run at once, with no barrier between them."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Node
+from lazyml.schedule.fusion import Group
+from lazyml.schedule.inlining import MAX_KERNEL_COST
+
+#: How much memory a wave may take up to start work early.
+_EARLY_BYTES = 32 << 20
+#: How many ready groups a wave passes over before it closes, which keeps ordering linear.
+_LOOKAHEAD = 16
+#: Pointwise work up to this many elements costs about as much as launching it.
+_SMALL = 1 << 18
+
+#: Groups that share one launch. More than one only for small, independent, pointwise groups.
+Launch = list[Group]
+
+
+def arrange(
+    groups: Sequence[Group], stored: dict[Group, list[Node]], capabilities: Capabilities
+) -> list[list[Launch]]:
+    # Pointwise work that nothing waits for, such as an optimiser's, goes last. By then the old
+    # values have no other readers, so it can run in place, and its small pieces can merge.
+    last = [group for group in groups if group.is_pointwise and not group.after]
+    waves = _waves([group for group in groups if group.after or not group.is_pointwise], stored)
+    if waves and not any(group.before.intersection(waves[-1]) for group in last):
+        waves[-1] += last
+    elif last:
+        waves.append(last)
+    return [_merge_small(wave, stored, capabilities) for wave in waves]
+
+
+def _waves(groups: Sequence[Group], stored: dict[Group, list[Node]]) -> list[list[Group]]:
+    rank = {group: at for at, group in enumerate(groups)}
+    waiting = {group: len(group.before) for group in groups}
+    unread = Counter(source for group in groups for source in group.sources if source.inputs)
+    ready = [rank[group] for group in groups if not group.before]
+    waves = []
+    while ready:
+        wave: list[Group] = []
+        passed: list[int] = []
+        allowance = _EARLY_BYTES
+        while ready and len(passed) < _LOOKAHEAD:
+            group = groups[heapq.heappop(ready)]
+            freed = sum(source.nbytes for source in group.sources if unread[source] == 1)
+            growth = sum(node.nbytes for node in stored[group]) - freed
+            if wave and growth > allowance:
+                passed.append(rank[group])
+                continue
+            allowance -= max(growth, 0) if wave else 0
+            unread.subtract(group.sources)
+            wave.append(group)
+        for group in wave:
+            for later in group.after & rank.keys():
+                waiting[later] -= 1
+                if not waiting[later]:
+                    passed.append(rank[later])
+        for number in passed:
+            heapq.heappush(ready, number)
+        waves.append(wave)
+    return waves
+
+
+def _merge_small(
+    wave: list[Group], stored: dict[Group, list[Node]], capabilities: Capabilities
+) -> list[Launch]:
+    launches: list[Launch] = []
+    shared: Launch = []
+    cost = bindings = 0
+    for group in wave:
+        if not group.is_pointwise or group.members[0].size > _SMALL:
+            launches.append([group])
+            continue
+        needs = len(group.sources) + len(stored[group])
+        cost, bindings = cost + group.cost, bindings + needs
+        if not shared or cost > MAX_KERNEL_COST or bindings >= capabilities.max_bindings:
+            shared, cost, bindings = [], group.cost, needs
+            launches.append(shared)
+        shared.append(group)
+    return launches
