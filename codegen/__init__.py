@@ -1,0 +1,1 @@
+"""From a kernel to source text: the kernel IR, lowering, templates and printers."""

@@ -1,0 +1,94 @@
+"""Decodes one element of a quantised tensor; `ir/blocks.py` describes the layout.
+
+Nothing here knows about vectors but the load of codes. The index algebra finds that the lanes of a
+vector share a word or a scale, and the builder then lifts that load out of the lane loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.program import Value
+from lazyml.ir import dtypes
+from lazyml.ir.blocks import Field, FieldName
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node, Op
+
+if TYPE_CHECKING:
+    from lazyml.codegen.evaluate import Evaluator
+
+#: The float32 2**23, in whose low bits a small integer can be written. Converting takes a slow
+#: unit that a GPU has few of: 16 lanes a cycle against 128 on NVIDIA's.
+_BIAS_BITS = 0x4B000000
+#: Float32 has 13 more digits than float16.
+_SPARE_DIGITS = 1 << 13
+
+
+class _Entry(NamedTuple):
+    """Where the bits that a field holds for an element are."""
+
+    word: Value
+    shift: Value
+    mask: int
+
+    @property
+    def bits(self) -> Value:
+        return self.word >> self.shift & self.mask
+
+
+def decode_element(
+    evaluator: Evaluator, node: Node, position: Index, conditions: Sequence[Index]
+) -> Value:
+    builder, format = evaluator.builder, node.arg
+    entries = {
+        field.name: _entry(evaluator, node.inputs[0], field, start, position, conditions)
+        for field, start in format.planes(node.size)[0].items()
+    }
+
+    def factor(name: FieldName, group: FieldName) -> Value:
+        value = storage.unpack(entries[name].bits, 0, dtypes.float16)
+        if group in entries:
+            signed = (entries[group].bits << 24).bitcast(dtypes.int32) >> 24
+            value = value * signed.to(dtypes.float32)
+        return value.named(name)
+
+    if "high" in entries:
+        code, place = entries["low"].bits | entries["high"].bits << 4, builder.coerce(0)
+    else:  # a smaller bias takes the place of a shift for each element
+        word, shift, mask = entries["low"]
+        place = shift & 15
+        code = word >> (shift & 16) & builder.coerce(mask) << place
+    bias = _BIAS_BITS - (place << 23)
+    steps = (code | bias).bitcast(dtypes.float32) - (bias.bitcast(dtypes.float32) + format.zero)
+    scale = factor("scale", "group_scale")
+    in_product = builder.kernel.leader is not None and builder.kernel.leader.op is Op.MATMUL
+    if in_product and node.dtype is dtypes.float16 and entries.keys() <= {"low", "high", "scale"}:
+        # Adding a large multiple and taking it away rounds to float16, without a conversion.
+        # All that it loses is the sign of a zero.
+        raised = steps * (scale * (_SPARE_DIGITS + 1))
+        return builder.apply("fma", steps, scale * -_SPARE_DIGITS, raised).named("decoded")
+    if "offset" in entries:
+        value = builder.apply("fma", steps, scale, factor("offset", "group_offset"))
+    else:
+        value = steps * scale
+    return storage.normalise(value, node.dtype).named("decoded")
+
+
+def _entry(
+    evaluator: Evaluator,
+    words: Node,
+    field: Field,
+    start: int,
+    position: Index,
+    conditions: Sequence[Index],
+) -> _Entry:
+    builder, per_word = evaluator.builder, 32 // field.bits
+    number = position // field.span
+    # As many words at once as the lanes span. Planes are padded, so the load stays inside.
+    count = next(n for n in (4, 2, 1) if n == 1 or n * per_word * field.span <= evaluator.width)
+    first = evaluator.safe_index(number // (per_word * count) + start // count, conditions)
+    loaded = builder.load(builder.inputs[words.arg], first, count).named(f"{field.name}_words")
+    word = builder.lane(loaded, builder.index(number // per_word % count)) if count > 1 else loaded
+    return _Entry(word, builder.index(number % per_word) * field.bits, (1 << field.bits) - 1)

@@ -1,0 +1,61 @@
+"""Picks the template for a kernel, and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lazyml.codegen.context import (
+    MAX_ELEMENTS,
+    Chooser,
+    KernelBuilder,
+    take_default,
+    too_many_elements,
+)
+from lazyml.codegen.passes import emulate
+from lazyml.codegen.program import Program
+from lazyml.codegen.templates import attention, matmul, pointwise, rows, scan, sort
+from lazyml.errors import DeviceLimitError
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Op
+from lazyml.schedule.kernel import Kernel
+
+_TEMPLATES: dict[Op | None, Callable[[KernelBuilder], None]] = {
+    None: pointwise.pointwise,
+    Op.UPDATE: pointwise.update,
+    Op.SCATTER: pointwise.scatter,
+    Op.REDUCE: rows.row_kernel,
+    Op.SCAN: scan.scan,
+    Op.SORT: sort.sort,
+    Op.ATTENTION: attention.attention,
+    Op.ATTENTION_GRAD: attention.attention,
+    Op.MATMUL: matmul.matmul,
+}
+
+
+def lower(
+    kernel: Kernel,
+    capabilities: Capabilities,
+    generic: bool = False,
+    chooser: Chooser = take_default,
+) -> Program:
+    """The kernel IR of a kernel. A `generic` one takes its sizes as arguments."""
+    for node in (*kernel.inputs, *kernel.outputs):
+        if node.size > MAX_ELEMENTS:
+            raise too_many_elements(node.size)
+    builder = KernelBuilder(kernel, capabilities, generic, chooser)
+    _TEMPLATES[kernel.leader.op if kernel.leader else None](builder)
+    program = emulate(builder.program(), capabilities)
+
+    shared = sum(array.nbytes for array in program.shared)
+    for what, needed, limit in (
+        ("buffers", len(program.buffers), capabilities.max_bindings),
+        ("threads in a workgroup", program.workgroup_size, capabilities.max_workgroup_size),
+        ("rows of workgroups", program.grid[1], capabilities.max_workgroups),
+        ("bytes of shared memory", shared, capabilities.max_shared_bytes),
+        ("loop iterations in a thread", builder.iterations, capabilities.max_loop_iterations),
+    ):
+        if limit is not None and needed > limit:
+            raise DeviceLimitError(
+                f"kernel {kernel.name} needs {needed:,} {what}; the device's limit is {limit:,}"
+            )
+    return program

@@ -1,0 +1,94 @@
+"""Integer operations, with NumPy's results where C leaves them undefined."""
+
+from __future__ import annotations
+
+from lazyml.codegen.builder import kernel_function
+from lazyml.codegen.math.floats import layout_of, like, select
+from lazyml.codegen.program import Value
+from lazyml.ir import dtypes
+
+
+def magnitude(x: Value) -> Value:
+    """The absolute value, unsigned, so that the lowest integer has one too."""
+    bits = x.to(layout_of(x).unsigned)
+    return bits if x.dtype.kind == "uint" else select(x < 0, 0 - bits, bits)
+
+
+def multiply_high(a: Value, b: Value) -> Value:
+    """The upper word of the product of unsigned words."""
+    if a.dtype is dtypes.uint32:
+        return a.builder.apply("multiply_high", a, b)
+    (a_high, a_low), (b_high, b_low) = ((x >> 32, x & 0xFFFFFFFF) for x in (a, b))
+    first = a_high * b_low + (a_low * b_low >> 32)
+    second = a_low * b_high + (first & 0xFFFFFFFF)
+    return a_high * b_high + (first >> 32) + (second >> 32)
+
+
+def _divmod(a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
+    """Both are 0 where the divisor is."""
+    quotient = (magnitude(a) // a.builder.apply("max", magnitude(b), 1)).to(a.dtype)
+    if a.dtype.kind == "int":
+        opposite = (a ^ b) < 0
+        quotient = select(opposite, -quotient, quotient)
+        if floor:
+            quotient = select(opposite & (quotient * b).differs(a), quotient - 1, quotient)
+    zero = b.equals(0)
+    return select(zero, 0, quotient), select(zero, 0, a - quotient * b)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    return _divmod(a, b, floor=True)[0]
+
+
+def remainder(a: Value, b: Value) -> Value:
+    return _divmod(a, b, floor=True)[1]
+
+
+def fmod(a: Value, b: Value) -> Value:
+    return _divmod(a, b, floor=False)[1]
+
+
+def sign(x: Value) -> Value:
+    positive = (x > 0).to(x.dtype)
+    return positive if x.dtype.kind == "uint" else select(x < 0, -1, positive)
+
+
+def _shift_count(count: Value) -> tuple[Value, Value]:
+    """The count, limited to what every device can shift by, and whether it was so already."""
+    inside = count.to(layout_of(count).unsigned) < count.dtype.bits
+    return select(inside, count.to(dtypes.uint32), count.dtype.bits - 1), inside
+
+
+def left_shift(x: Value, count: Value) -> Value:
+    count, inside = _shift_count(count)
+    return select(inside, x << count, 0)
+
+
+def right_shift(x: Value, count: Value) -> Value:
+    count, inside = _shift_count(count)
+    return x >> count if x.dtype.kind == "int" else select(inside, x >> count, 0)
+
+
+@kernel_function
+def _power_of_byte(base: Value, exponent: Value) -> Value:
+    """`base` to the power of the lowest byte of `exponent`."""
+    result = like(base, 1)
+    for bit in range(8):
+        result = select((exponent & 1 << bit).equals(0), result, result * base)
+        base = base * base
+    return result
+
+
+@kernel_function
+def power(base: Value, exponent: Value) -> Value:
+    """Wraps. A negative exponent gives the truncated quotient."""
+    unsigned = layout_of(base).unsigned
+    factor, bits = base.to(unsigned), exponent.to(unsigned)
+    result = _power_of_byte(factor, bits)
+    for start in range(8, unsigned.bits, 8):
+        for _ in range(8):
+            factor = factor * factor
+        result = result * _power_of_byte(factor, bits >> start)
+    if base.dtype.kind == "uint":
+        return result
+    return select((exponent < 0) & magnitude(base).differs(1), 0, result.to(base.dtype))

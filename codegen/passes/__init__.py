@@ -1,0 +1,19 @@
+"""Passes from kernel IR to kernel IR, which put what a device lacks in terms of what it has."""
+
+from __future__ import annotations
+
+from lazyml.codegen.passes.halves import emulate_half_conversion
+from lazyml.codegen.passes.narrow_storage import emulate_narrow_storage
+from lazyml.codegen.passes.wide_integers import emulate_wide_integers
+from lazyml.codegen.program import Program
+from lazyml.ir.capabilities import Capabilities
+
+
+def emulate(program: Program, capabilities: Capabilities) -> Program:
+    if not capabilities.narrow_storage:
+        program = emulate_narrow_storage(program)
+    if not capabilities.half_conversion:  # second, since the pass above adds conversions
+        program = emulate_half_conversion(program)
+    if not capabilities.wide_integers:
+        program = emulate_wide_integers(program)
+    return program

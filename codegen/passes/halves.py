@@ -1,0 +1,61 @@
+"""Conversion to and from float16 in 32-bit arithmetic.
+
+The packing functions of shading languages promise neither a rounding nor subnormals nor infinities.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lazyml.codegen.builder import kernel_function
+from lazyml.codegen.passes.rewriter import Rewriter, values_of
+from lazyml.codegen.program import Program, Value
+from lazyml.ir import dtypes
+
+#: The difference between the exponent biases of float32 and float16, in place.
+_REBIAS = 127 - 15 << 23
+_INFINITY, _HALF_INFINITY = 0x7F800000, 0x7C00
+_LEAST_NORMAL_HALF = 0x400
+
+
+@kernel_function
+def to_half(x: Value) -> Value:
+    builder, bits = x.builder, x.bitcast(dtypes.uint32)
+    magnitude = bits & 0x7FFFFFFF
+    normal = magnitude - _REBIAS + 0xFFF + (magnitude >> 13 & 1) >> 13
+    # The last place of a float32 near 0.5 is that of a subnormal half, so the addition rounds.
+    subnormal = (magnitude.bitcast(dtypes.float32) + 0.5).bitcast(dtypes.uint32) - 0x3F000000
+    is_subnormal = magnitude < _REBIAS + (_LEAST_NORMAL_HALF << 13)
+    number = builder.select(is_subnormal, subnormal, builder.apply("min", normal, _HALF_INFINITY))
+    nan = magnitude >> 13 & 0x3FF | 0x7E00
+    return builder.select(magnitude > _INFINITY, nan, number) | bits >> 16 & 0x8000
+
+
+@kernel_function
+def from_half(bits: Value) -> Value:
+    """Only the low 16 bits count."""
+    builder, magnitude = bits.builder, bits & 0x7FFF
+    subnormal = (magnitude.to(dtypes.float32) * 2.0**-24).bitcast(dtypes.uint32)
+    wide = magnitude << 13
+    wide = builder.select(magnitude < _HALF_INFINITY, wide + _REBIAS, wide | _INFINITY)
+    wide = builder.select(magnitude < _LEAST_NORMAL_HALF, subnormal, wide)
+    return (wide | (bits & 0x8000) << 16).bitcast(dtypes.float32)
+
+
+_EMULATIONS: dict[str, Any] = {
+    "round_half": lambda x: from_half(to_half(x)),
+    "pack_halves": lambda low, high: to_half(low) | to_half(high) << 16,
+    "unpack_half": lambda word, which: from_half(word >> which * 16),
+}
+
+
+def emulate_half_conversion(program: Program) -> Program:
+    converts = any(value.op in _EMULATIONS for value in values_of(program))
+    return _WithoutHalves(program).run() if converts else program
+
+
+class _WithoutHalves(Rewriter):
+    def new_value(self, old: Value, operands: list[Any]) -> Any:
+        if old.op in _EMULATIONS:
+            return _EMULATIONS[old.op](*operands)
+        return super().new_value(old, operands)

@@ -1,0 +1,160 @@
+"""64-bit integers on a device that has none. Each becomes a pair of words, and a vector a list."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from lazyml.codegen.passes import pairs
+from lazyml.codegen.passes.pairs import Pair
+from lazyml.codegen.passes.rewriter import Rewriter
+from lazyml.codegen.program import Function, Memory, Program, Store, Type, Value
+from lazyml.ir import dtypes
+
+
+def _is_wide(type: Type) -> bool:
+    return type is dtypes.int64 or type is dtypes.uint64
+
+
+def emulate_wide_integers(program: Program) -> Program:
+    return _InPairs(program).run()
+
+
+class _InPairs(Rewriter):
+    def new_memory(self, old: Memory) -> Memory:
+        if not _is_wide(old.type):
+            return super().new_memory(old)
+        length = None if old.space == "buffer" else 2 * (old.length or 1)
+        return dataclasses.replace(old, type=dtypes.uint32, length=length, lanes=1)
+
+    def new_argument(self, old: Value) -> Value:
+        new = super().new_argument(old)
+        if _is_wide(old.type):
+            new.type, new.lanes = dtypes.uint32, 2
+        return new
+
+    def get(self, old: Value) -> Any:
+        new = super().get(old)
+        return Pair.of_vector(new) if old.op == "argument" and _is_wide(old.type) else new
+
+    def new_literal(self, old: Value) -> Any:
+        if _is_wide(old.type):
+            return Pair(self.coerce(old.arg), self.coerce(old.arg >> 32))
+        return super().new_literal(old)
+
+    def parameter_types(self, old: Function) -> list[Any]:
+        split = ([dtypes.uint32] * 2 if _is_wide(p.type) else [p.type] for p in old.parameters)
+        return [type for types in split for type in types]
+
+    def bind_parameters(self, old: Function, parameters: Sequence[Value]) -> None:
+        rest = iter(parameters)
+        for before in old.parameters:
+            self.values[before] = (
+                Pair(next(rest), next(rest)) if _is_wide(before.type) else next(rest)
+            )
+
+    def new_result(self, value: Any) -> Value:
+        return value.vector() if isinstance(value, Pair) else super().new_result(value)
+
+    def _words(self, index: Value | None, lanes: int) -> list[Value]:
+        """Where the words of a vector are. Drivers merge the accesses."""
+        first = self.coerce(0) if index is None else index * (2 * lanes)
+        return [first + word for word in range(2 * lanes)]
+
+    def new_store(self, old: Store, index: Value | None, value: Any) -> None:
+        if not _is_wide(old.stored):
+            super().new_store(old, index, value)
+            return
+        words = value if isinstance(value, Pair) else [word for pair in value for word in pair]
+        for at, word in zip(self._words(index, old.value.lanes), words, strict=True):
+            self.store(self.memories[old.memory], at, word, dtypes.uint32)
+
+    def new_value(self, old: Value, operands: list[Any]) -> Any:
+        if not any(_is_wide(value.type) for value in (old, *old.operands)):
+            return super().new_value(old, operands)
+        match old.op:
+            case "load":
+                memory = self.memories[old.arg[0]]
+                places = self._words(operands[0] if operands else None, old.lanes)
+                words = [self.load(memory, at, stored=dtypes.uint32) for at in places]
+                lanes = list(map(Pair, words[::2], words[1::2]))
+                return lanes if old.lanes > 1 else lanes[0]
+            case "vector":
+                return operands
+            case "lane":
+                (result, *others), which = operands
+                for number, other in enumerate(others, 1):
+                    result = pairs.select(which.equals(number), other, result)
+                return result
+            case "select" if old.lanes > 1:
+                return [
+                    pairs.select(operands[0], *pair) for pair in zip(*operands[1:], strict=True)
+                ]
+            case "select":
+                return pairs.select(*operands)
+            case "call":
+                function = self.function(old.arg)
+                words = [word for x in operands for word in (x if isinstance(x, Pair) else [x])]
+                call = self.pure(
+                    "call", function.result, *words, arg=function, lanes=function.lanes
+                )
+                return Pair.of_vector(call) if _is_wide(old.type) else call
+            case "convert" | "bitcast":
+                return _convert(old, operands[0])
+            case "<<" | ">>":
+                return self._shift(old, *operands)
+        return self._arithmetic(
+            old.op, operands[0], operands[-1], old.operands[0].type is dtypes.int64
+        )
+
+    def _shift(self, old: Value, x: Any, count: Any) -> Any:
+        count = count.low if isinstance(count, Pair) else count.to(dtypes.uint32)
+        if not isinstance(x, Pair):
+            return self.binary(old.op, x, count)
+        if old.op == "<<":
+            return pairs.shift_left(x, count)
+        return pairs.shift_right(x, count, old.type is dtypes.int64)
+
+    def _arithmetic(self, op: str, a: Pair, b: Pair, signed: bool) -> Any:
+        match op:
+            case "+":
+                return pairs.add(a, b)
+            case "-":
+                return pairs.subtract(a, b)
+            case "*":
+                return pairs.multiply(a, b)
+            case "/":
+                return pairs.divide(a, b)
+            case "%":
+                return pairs.subtract(a, pairs.multiply(pairs.divide(a, b), b))
+            case "&" | "|" | "^":
+                return pairs.by_word(lambda x, y: self.binary(op, x, y), a, b)
+            case "invert":
+                return pairs.by_word(lambda x: ~x, a)
+            case "negate":
+                return pairs.negate(a)
+            case "abs":
+                return pairs.select(pairs.is_negative(a), pairs.negate(a), a) if signed else a
+            case "==":
+                return pairs.equal(a, b)
+            case "!=":
+                return ~pairs.equal(a, b)
+            case "<":
+                return pairs.less(a, b, signed)
+            case "<=":
+                return ~pairs.less(b, a, signed)
+            case "min":
+                return pairs.select(pairs.less(a, b, signed), a, b)
+            case "max":
+                return pairs.select(pairs.less(a, b, signed), b, a)
+        raise NotImplementedError(f"{op} on 64-bit integers cannot be emulated")
+
+
+def _convert(old: Value, x: Any) -> Any:
+    source = old.operands[0].dtype
+    if dtypes.float64 in (source, old.dtype):
+        raise NotImplementedError("float64 needs the device's own 64-bit integers")
+    if not _is_wide(source):
+        return pairs.from_float(x) if source.is_float else pairs.widen(x)
+    return x if _is_wide(old.type) else pairs.convert(x, source is dtypes.int64, old.dtype)

@@ -1,0 +1,1 @@
+"""One printer per language. Printers spell syntax, and decide nothing else."""

@@ -1,0 +1,277 @@
+"""What OpenCL C and CUDA C++ spell alike.
+
+Half-precision numbers are moved as 16-bit words, so no half type is needed. Signed arithmetic goes
+through unsigned types, because the kernel IR wraps around where C leaves overflow undefined.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import ClassVar
+
+from lazyml.codegen.printers.base import OPERATORS, Printer, float_literal
+from lazyml.codegen.program import Loop, Memory, Program, Store, Type, Value
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType
+
+_TYPES = {
+    dtypes.bool: "bool",
+    dtypes.int8: "char",
+    dtypes.uint8: "uchar",
+    dtypes.int16: "short",
+    dtypes.uint16: "ushort",
+    dtypes.int32: "int",
+    dtypes.uint32: "uint",
+    dtypes.int64: "long",
+    dtypes.uint64: "ulong",
+    dtypes.float16: "ushort",
+    dtypes.bfloat16: "ushort",
+    dtypes.float32: "float",
+    dtypes.float64: "double",
+}
+_UNSIGNED = {dtypes.int32: dtypes.uint32, dtypes.int64: dtypes.uint64}
+_FLOAT_FUNCTIONS = {
+    **{name: name for name in "floor trunc rint fma sqrt rsqrt exp2 log2".split()},
+    **{name: f"f{name}" for name in ("min", "max", "abs")},
+}
+_LOGICAL = {"&": "&&", "|": "||", "^": "!="}
+
+
+def entry_point(name: str) -> str:
+    """The name of a kernel's function. A bare one, such as `exp`, could be a built-in's."""
+    return f"{name}_kernel"
+
+
+class CPrinter(Printer):
+    #: What goes before a function, and before a pointer into each memory space.
+    function_qualifier: str
+    spaces: ClassVar[dict[str, str]]
+    #: The spelling of the built-in values, and of the functions that C itself lacks.
+    words: ClassVar[dict[str, str]]
+    #: The suffix of a 64-bit literal.
+    long_suffix: str
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        #: Definitions that go before the program's own, in the order in which they were needed.
+        self.preamble: dict[str, str] = {}
+        self.uses_doubles = False
+
+    @abc.abstractmethod
+    def header(self) -> list[str]:
+        """The first lines. They are asked for last, when it is known what the kernel uses."""
+
+    @abc.abstractmethod
+    def signature(self) -> tuple[str, list[str]]:
+        """The head of the kernel's function, and the lines with which its body starts."""
+
+    @abc.abstractmethod
+    def vector(self, dtype: DType, lanes: Sequence[str]) -> str: ...
+
+    @abc.abstractmethod
+    def bitcast(self, text: str, source: DType, result: DType) -> str:
+        """Between a float and an integer."""
+
+    @abc.abstractmethod
+    def from_half(self, bits: str) -> str: ...
+
+    @abc.abstractmethod
+    def to_half(self, number: str) -> str: ...
+
+    @abc.abstractmethod
+    def atomic(self, how: str, dtype: DType, pointer: str, operands: Sequence[str]) -> str: ...
+
+    def _print_functions(self) -> None:
+        for function in self.program.functions:
+            listed = ", ".join(f"{self.typed(p)} {self.name(p)}" for p in function.parameters)
+            result = self.type(function.result, function.lanes)
+            self.block(
+                f"{self.function_qualifier}{result} {self.name(function)}({listed})", function.body
+            )
+            self.line()
+
+    def library(self) -> str:
+        """The program's functions alone, for a user's kernel to call."""
+        self._print_functions()
+        return "\n".join([*self.header(), *self.preamble.values(), *self.lines])
+
+    def source(self) -> str:
+        program = self.program
+        self._print_functions()
+        head, first_lines = self.signature()
+        start = len(self.lines) + 1
+        self.block(head, program.body)
+        self.lines[start:start] = [f"    {line}" for line in first_lines]
+        definitions = [f"{text}\n" for text in self.preamble.values()]
+        return "\n".join(
+            [f"// {program.comment}", *self.header(), "", *definitions, *self.lines, ""]
+        )
+
+    def helper(self, name: str, result: str, parameters: str, *body: str) -> str:
+        """Define a small function once, and return its name."""
+        lines = "".join(f"    {line}\n" for line in body)
+        self.preamble.setdefault(
+            name, f"{self.function_qualifier}{result} {name}({parameters}) {{\n{lines}}}"
+        )
+        return name
+
+    def type(self, type: Type, lanes: int = 1) -> str:
+        assert isinstance(type, DType)
+        self.uses_doubles |= type is dtypes.float64
+        return _TYPES[type] if lanes == 1 else f"{_TYPES[type]}{lanes}"
+
+    def typed(self, value: Value) -> str:
+        return self.type(value.type, value.lanes)
+
+    def pointer_type(self, memory: Memory, stored: Type, lanes: int = 1) -> str:
+        constant = "" if memory.writable else "const "
+        return f"{self.spaces[memory.space]}{constant}{self.type(stored, lanes)}*"
+
+    def pointer(self, memory: Memory, stored: Type, lanes: int = 1) -> str:
+        """A memory as an array of `stored` vectors."""
+        if stored == memory.type and lanes == 1:
+            return self.name(memory)
+        return f"(({self.pointer_type(memory, stored, lanes)}){self.name(memory)})"
+
+    def _element(self, memory: Memory, index: Value | None, stored: Type, lanes: int) -> str:
+        if index is None:
+            return self.name(memory)
+        return f"{self.pointer(memory, stored, lanes)}[{self.bare(index)}]"
+
+    def _converted(self, text: str, source: Type, result: Type, lanes: int) -> str:
+        """From a type in memory to its register type, or back."""
+        if source == result:
+            return text
+        assert isinstance(source, DType) and isinstance(result, DType)
+        if lanes > 1:
+            parts = [self._converted(f"v.{lane}", source, result, 1) for lane in "xyzw"[:lanes]]
+            function = self.helper(
+                f"{source}_to_{result}_x{lanes}",
+                self.type(result, lanes),
+                f"{self.type(source, lanes)} v",
+                f"return {self.vector(result, parts)};",
+            )
+            return f"{function}({text})"
+        if dtypes.float16 in (source, result):
+            return self.from_half(text) if source is dtypes.float16 else self.to_half(text)
+        return f"({self.type(result)})({text})"
+
+    def declare(self, memory: Memory) -> None:
+        length = "" if memory.length is None else f"[{memory.length}]"
+        self.line(f"{self.type(memory.type)} {self.name(memory)}{length};")
+
+    def store(self, statement: Store) -> None:
+        value, stored = statement.value, statement.stored
+        target = self._element(statement.memory, statement.index, stored, value.lanes)
+        self.line(
+            f"{target} = {self._converted(self.bare(value), value.type, stored, value.lanes)};"
+        )
+
+    def loop_header(self, loop: Loop) -> str:
+        self.line("#pragma unroll" if loop.unroll else "#pragma unroll 1")
+        counter = self.name(loop.counter)
+        condition = "" if loop.count is None else f" {counter} < {self.use(loop.count)}"
+        return f"for (uint {counter} = 0u;{condition}; {counter}++)"
+
+    def define(self, value: Value) -> None:
+        self.line(f"{self.typed(value)} {self.name(value)} = {self.expression(value)};")
+
+    def math_function(self, name: str, dtype: DType) -> str:
+        return name
+
+    def pack_halves(self, low: str, high: str) -> str:
+        return f"((uint){self.to_half(low)} | (uint){self.to_half(high)} << 16)"
+
+    def expression(self, value: Value) -> str:
+        op, operands, dtype = value.op, value.operands, value.dtype
+        if op in OPERATORS:
+            left, right = map(self.use, operands)
+            if dtype in _UNSIGNED and op in ("+", "-", "*", "<<"):
+                return self._wrapping(left, op, right, dtype)
+            return f"{left} {_LOGICAL.get(op, op) if dtype is dtypes.bool else op} {right}"
+        if op in self.words:
+            return f"{self.words[op]}({self.arguments(operands)})" if operands else self.words[op]
+        if op in _FLOAT_FUNCTIONS and dtype.is_float:
+            return f"{self.math_function(_FLOAT_FUNCTIONS[op], dtype)}({self.arguments(operands)})"
+        match op:
+            case "literal":
+                return self._literal(value.arg, dtype)
+            case "min" | "max":
+                return f"{op}({self.arguments(operands)})"
+            case "abs" if dtype in _UNSIGNED:
+                x = self.use(operands[0])
+                return f"{x} < 0 ? {self._wrapping('0', '-', x, dtype)} : {x}"
+            case "abs":
+                return self.bare(operands[0])
+            case "negate" if dtype in _UNSIGNED:
+                return self._wrapping("0", "-", self.use(operands[0]), dtype)
+            case "negate":
+                return f"-{self.use(operands[0])}"
+            case "invert":
+                return f"{'!' if dtype is dtypes.bool else '~'}{self.use(operands[0])}"
+            case "isnan":
+                return f"(bool)isnan({self.arguments(operands)})"
+            case "select":
+                return "{} ? {} : {}".format(*map(self.use, operands))
+            case "bitcast" if operands[0].dtype.is_float != dtype.is_float:
+                return self.bitcast(self.bare(operands[0]), operands[0].dtype, dtype)
+            case "convert" | "bitcast":
+                return f"({self.type(dtype)}){self.use(operands[0])}"
+            case "vector":
+                return self.vector(dtype, [self.bare(lane) for lane in operands])
+            case "lane":
+                return self._lane(*operands)
+            case "load":
+                memory, stored = value.arg
+                text = self._element(memory, operands[0] if operands else None, stored, value.lanes)
+                return self._converted(text, stored, value.type, value.lanes)
+            case "call":
+                return f"{self.name(value.arg)}({self.arguments(operands)})"
+            case "round_half":
+                return self.from_half(self.to_half(self.bare(operands[0])))
+            case "pack_halves":
+                return self.pack_halves(*map(self.bare, operands))
+            case "unpack_half":
+                return self.from_half("(ushort)({} >> 16u * {})".format(*map(self.use, operands)))
+            case "atomic":
+                memory, how = value.arg
+                pointer = f"{self.pointer(memory, dtype)} + {self.use(operands[0])}"
+                return self.atomic(how, dtype, pointer, [self.bare(x) for x in operands[1:]])
+        raise NotImplementedError(f"{type(self).__name__} has no spelling for {op}")
+
+    def _wrapping(self, left: str, op: str, right: str, dtype: DType) -> str:
+        unsigned = self.type(_UNSIGNED[dtype])
+        return f"({self.type(dtype)})(({unsigned}){left} {op} ({unsigned}){right})"
+
+    def _lane(self, vector: Value, lane: Value) -> str:
+        if lane.op == "literal":
+            return f"{self.use(vector)}.{'xyzw'[lane.arg]}"
+        # Vectors cannot be indexed. The choice folds away once the loop over lanes is unrolled.
+        *others, last = list("xyzw"[: vector.lanes])
+        choice = "".join(f"at == {at}u ? v.{name} : " for at, name in enumerate(others))
+        function = self.helper(
+            f"lane_of_{self.typed(vector)}",
+            self.type(vector.type),
+            f"{self.typed(vector)} v, uint at",
+            f"return {choice}v.{last};",
+        )
+        return f"{function}({self.arguments((vector, lane))})"
+
+    def _literal(self, number: float, dtype: DType) -> str:
+        if dtype is dtypes.bool:
+            return "true" if number else "false"
+        wide = self.long_suffix if dtype.itemsize == 8 else ""
+        if dtype.is_integer:
+            suffix = ("u" if dtype.kind == "uint" else "") + wide
+            if number == dtype.lowest < 0:
+                return f"({number + 1}{suffix} - 1{suffix})"
+            return f"({number}{suffix})" if number < 0 else f"{number}{suffix}"
+        self.type(dtype)
+        text = float_literal(number, dtype)
+        if isinstance(text, int):
+            return self.bitcast(
+                f"{text:#x}u{wide}", dtypes.uint64 if wide else dtypes.uint32, dtype
+            )
+        text += "" if wide else "f"
+        return f"({text})" if text.startswith("-") else text

@@ -1,0 +1,115 @@
+"""OpenCL C 1.2.
+
+A kernel takes the allocations that its buffers lie in, and then one struct of eight-byte words:
+where each buffer starts in its allocation, the scalars and the sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from lazyml.codegen.printers.c_family import entry_point
+from lazyml.codegen.printers.ptx import PtxPrinter
+from lazyml.codegen.program import Barrier, Program
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType
+
+_ATOMICS = {"maximum": "max", "minimum": "min", "compare_swap": "cmpxchg"}
+
+
+def print_opencl(program: Program, max_parameter_bytes: int = 1024) -> str:
+    return OpenclPrinter(program, takes_struct_by_value(program, max_parameter_bytes)).source()
+
+
+def takes_struct_by_value(program: Program, max_parameter_bytes: int) -> bool:
+    """Otherwise the struct is too large for a parameter, and comes in a buffer."""
+    return 16 * len(program.buffers) + 8 * len(program.arguments) <= max_parameter_bytes
+
+
+class OpenclPrinter(PtxPrinter):
+    function_qualifier = "static inline "
+    spaces: ClassVar = {"buffer": "global ", "shared": "local ", "local": ""}
+    long_suffix = "l"
+    words: ClassVar = {
+        "thread": "(uint)get_local_id(0)",
+        "workgroup_x": "(uint)get_group_id(0)",
+        "workgroup_y": "(uint)get_group_id(1)",
+        "grid_width": "(uint)get_num_groups(0)",
+        "leading_zeros": "clz",
+        "multiply_high": "mul_hi",
+    }
+
+    def __init__(self, program: Program, by_value: bool) -> None:
+        super().__init__(program)
+        self._by_value = by_value
+        self._extensions: set[str] = set()
+
+    def header(self) -> list[str]:
+        names = sorted(self._extensions | ({"cl_khr_fp64"} if self.uses_doubles else set()))
+        enabling = [f"#pragma OPENCL EXTENSION {name} : enable" for name in names]
+        return [*enabling, "#pragma OPENCL FP_CONTRACT OFF"]
+
+    def signature(self) -> tuple[str, list[str]]:
+        program, struct = self.program, "arguments." if self._by_value else "arguments->"
+        members, parameters, lines = [], [], []
+        for buffer in program.buffers:
+            name, pointer = self.name(buffer), self.pointer_type(buffer, buffer.type)
+            members.append(f"ulong {name};")
+            parameters.append(f"{pointer} {'' if buffer.aliased else 'restrict '}{name}")
+            lines.append(f"{name} += {struct}{name} / sizeof(*{name});")
+        for value in program.arguments:
+            name, word = self.name(value), self.typed(value)
+            padding = "" if value.dtype.itemsize * value.lanes == 8 else f", {name}_padding"
+            members.append(f"{word} {name}{padding};")
+            lines.append(f"const {word} {name} = {struct}{name};")
+        for array in program.shared:
+            alignment = max(16, array.lanes * array.dtype.itemsize)
+            lines.append(
+                f"local {self.type(array.type)} {self.name(array)}[{array.length}] "
+                f"__attribute__((aligned({alignment})));"
+            )
+        self.preamble["Arguments"] = (
+            "\n    ".join(["typedef struct {", *members]) + "\n} Arguments;"
+        )
+        parameters.append(f"{'Arguments' if self._by_value else 'constant Arguments*'} arguments")
+        head = (
+            f"kernel __attribute__((reqd_work_group_size({program.workgroup_size}, 1, 1))) "
+            f"void {entry_point(program.name)}(\n    " + ",\n    ".join(parameters) + "\n)"
+        )
+        return head, lines
+
+    def vector(self, dtype: DType, lanes: Sequence[str]) -> str:
+        return f"(({self.type(dtype, len(lanes))})({', '.join(lanes)}))"
+
+    def bitcast(self, text: str, source: DType, result: DType) -> str:
+        return f"as_{self.type(result)}({text})"
+
+    def from_half(self, bits: str) -> str:
+        body = "return vload_half(0, (const half*)&bits);"
+        return f"{self.helper('from_half', 'float', 'ushort bits', body)}({bits})"
+
+    def to_half(self, number: str) -> str:
+        body = ("ushort bits;", "vstore_half_rte(x, 0, (half*)&bits);", "return bits;")
+        return f"{self.helper('to_half', 'ushort', 'float x', *body)}({number})"
+
+    def atomic(self, how: str, dtype: DType, pointer: str, operands: Sequence[str]) -> str:
+        name = f"{'atom' if dtype.itemsize == 8 else 'atomic'}_{_ATOMICS.get(how, how)}"
+        if dtype is dtypes.float32:
+            name = self.helper(
+                "atomic_add_float",
+                "float",
+                "global float* target, float x",
+                'asm volatile("atom.global.add.f32 %0, [%1], %0;"',
+                '    : "+f"(x) : "l"(target) : "memory");',
+                "return x;",
+            )
+        elif dtype.itemsize == 8:
+            self._extensions |= {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
+        return f"{name}({pointer}, {', '.join(operands)})"
+
+    def barrier(self, statement: Barrier) -> None:
+        if statement.scope == "workgroup":
+            self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        else:
+            self.line('asm volatile("bar.warp.sync 0xffffffff;" : : : "memory");')

@@ -1,0 +1,1 @@
+"""One template per shape of loop nest. Each fills a KernelBuilder with a whole kernel."""

@@ -1,0 +1,229 @@
+"""Attention for a few queries, as when a language model generates from its cache.
+
+The work is reading keys and values, so all threads of a workgroup share one query's. A team of
+neighbouring threads reads a row, and keeps a softmax of its own over the rows that it has read.
+The teams' results are merged once, at the end.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from lazyml.codegen.builder import all_of
+from lazyml.codegen.program import Memory, Value
+from lazyml.codegen.templates.attention_problem import LOWEST, Problem, run_width
+from lazyml.codegen.templates.team import Teams, power_of_two_above, power_of_two_below
+from lazyml.ir import dtypes
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node
+
+
+class Tiling(NamedTuple):
+    threads: int
+    #: The keys that a team reads at once, so that their loads overlap.
+    keys: int
+    #: The query heads of a workgroup, which share what it reads.
+    heads: int
+
+
+def _run(problem: Problem) -> int:
+    """The elements of a row that a thread has: 16 bytes, or more if teams would be too large."""
+    limits, sizes = problem.builder.capabilities, problem.sizes
+    most = limits.subgroup_size if limits.subgroup_size > 1 else 8
+    depth = power_of_two_above(max(sizes.depth, sizes.value_depth))
+    return max(16 // problem.dtype.itemsize, depth // most)
+
+
+def choose(problem: Problem) -> Tiling:
+    limits, sizes = problem.builder.capabilities, problem.sizes
+    workgroups = sizes.batch * sizes.heads * sizes.queries * problem.how.pieces
+    heads = max(
+        count
+        for count in (1, 2, 3, 4)
+        if sizes.group % count == 0 and (count == 1 or workgroups >= count * limits.compute_units)
+    )
+    if limits.emulated:
+        threads, keys = 32, 2
+    else:
+        threads, keys = (512 if workgroups <= limits.compute_units else 128), 4
+    return Tiling(min(threads, power_of_two_below(limits.max_workgroup_size)), keys, heads)
+
+
+class _Row(NamedTuple):
+    """One query head's state, in one thread."""
+
+    head: Index
+    query: Memory
+    peak: Memory
+    total: Memory
+    sums: Memory
+
+
+class Decoder:
+    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+        self.problem, self.tiling = problem, tiling
+        self.builder = builder = problem.builder
+        limits, sizes = builder.capabilities, problem.sizes
+        self.run = _run(problem)
+        size = -(-power_of_two_above(max(sizes.depth, sizes.value_depth)) // self.run)
+        #: The teams of a subgroup, which merge their results without shared memory.
+        self.neighbours = max(limits.subgroup_size // size, 1)
+        #: What shared memory holds for each such set of teams: sums, a peak and a total.
+        self.pitch = size * self.run + 2
+        room = 3 * limits.max_shared_bytes // 4 // (4 * self.pitch)
+        count = min(tiling.threads // size, power_of_two_below(room) * self.neighbours)
+        self.teams = Teams(builder, size, max(count, self.neighbours), adjacent=True)
+        self.parts = self.teams.count // self.neighbours
+
+        query, bundle = problem.launch(
+            sizes.queries, sizes.heads // tiling.heads, self.teams.threads
+        )
+        self.query = builder.bind("query", query, sizes.queries)
+        self.key_head = bundle // (sizes.group // tiling.heads)
+        self.first, self.last = problem.share(builder.coerce(0), problem.keys_seen(query + 1))
+        self.rows = [self._start(bundle * tiling.heads + n) for n in range(tiling.heads)]
+
+    def _start(self, head: Index) -> _Row:
+        builder = self.builder
+        zero = builder.literal(0, dtypes.float32)
+        return _Row(
+            head,
+            self._read("query", self.problem.given.query, head, self.query),
+            builder.variable("peak", builder.literal(LOWEST, dtypes.float32)),
+            builder.variable("total", zero),
+            builder.filled("sums", zero, self.run),
+        )
+
+    def _read(self, name: str, node: Node, head: Index, position: Index) -> Memory:
+        """This thread's run of a row, with zeros past its end."""
+        builder, evaluator, depth = self.builder, self.problem.evaluator, node.shape[3]
+        width = run_width(depth, 16 // self.problem.dtype.itemsize)
+        values = builder.local(name, dtypes.float32, self.run)
+        with builder.loop(self.run // width, "part", unroll=True) as part:
+            start = self.teams.member * self.run + part * width
+            inside = start < depth if depth < self.teams.size * self.run else None
+            run = builder.bind(
+                "run", self.problem.only_if(inside, start, 0) // width, depth // width
+            )
+            with evaluator.lanes(width) as lane:
+                value = self.problem.element(node, head, position, run * width + lane)
+                slot = part * width + evaluator.lane
+                builder.store(values, slot, self.problem.only_if(inside, value, 0))
+        return values
+
+    def build(self) -> None:
+        builder, sizes = self.builder, self.problem.sizes
+        span = self.teams.count * self.tiling.keys
+        most = -(-sizes.keys // (span * self.problem.how.pieces))
+        with builder.loop((self.last - self.first + (span - 1)) // span, "step", at_most=most) as n:
+            self._step(self.first + n * span + self.teams.team)
+        partials = builder.shared("partials", dtypes.float32, self.parts * self.pitch)
+        for row in self.rows:
+            if row is not self.rows[0]:
+                builder.barrier()
+            self._publish(row, partials)
+            builder.barrier()
+            self._finish(row, partials)
+
+    def _step(self, first: Value) -> None:
+        builder, problem, given = self.builder, self.problem, self.problem.given
+        wanted = [first + number * self.teams.count for number in range(self.tiling.keys)]
+        # Past the end, the last key that the query sees is read again, and gets no weight.
+        places = [
+            builder.bind("key", builder.apply("min", key, self.last - 1), problem.sizes.keys)
+            for key in wanted
+        ]
+        keys = [self._read("key", given.key, self.key_head, place) for place in places]
+        values = [self._read("value", given.value, self.key_head, place) for place in places]
+        for row in self.rows:
+            products = self._products(row.query, keys)
+            scores = []
+            for number, (key, place) in enumerate(zip(wanted, places, strict=True)):
+                product = builder.load(products, number)
+                score, allowed = problem.score(product, row.head, self.query, place)
+                scores.append(problem.only_if(all_of(allowed, key < self.last), score, -math.inf))
+            peak = builder.load(row.peak)
+            for score in scores:
+                peak = builder.apply("max", peak, score)
+            self._raise_peak(row, peak)
+            for score, place, value in zip(scores, places, values, strict=True):
+                weight = problem.weight(score, peak)
+                builder.store(row.total, None, builder.load(row.total) + weight)
+                weight = problem.dropped(weight, row.head, self.query, place)
+                with builder.loop(self.run, "lane", unroll=True) as lane:
+                    operands = weight, builder.load(value, lane), builder.load(row.sums, lane)
+                    builder.store(row.sums, lane, builder.apply("fma", *operands))
+
+    def _products(self, query: Memory, keys: list[Memory]) -> Memory:
+        builder = self.builder
+        products = builder.filled("products", builder.literal(0, dtypes.float32), len(keys))
+        with builder.loop(self.run, "lane", unroll=True) as lane:
+            for number, key in enumerate(keys):
+                factors = builder.load(query, lane), builder.load(key, lane)
+                total = builder.apply("fma", *factors, builder.load(products, number))
+                builder.store(products, number, total)
+        self.teams.combine("add", products)
+        return products
+
+    def _raise_peak(self, row: _Row, peak: Value) -> None:
+        builder = self.builder
+        decay = self.problem.weight(builder.load(row.peak), peak).named("decay")
+        builder.store(row.peak, None, peak)
+        builder.store(row.total, None, builder.load(row.total) * decay)
+        with builder.loop(self.run, "lane", unroll=True) as lane:
+            builder.store(row.sums, lane, builder.load(row.sums, lane) * decay)
+
+    def _publish(self, row: _Row, partials: Memory) -> None:
+        """Merge the teams of each subgroup, and leave the result in shared memory."""
+        builder, teams = self.builder, self.teams
+        masks = [teams.size << bit for bit in range(self.neighbours.bit_length() - 1)]
+
+        def summed(value: Value) -> Value:
+            for mask in masks:
+                value = value + builder.shuffle_xor(value, mask)
+            return value
+
+        peak = builder.load(row.peak)
+        for mask in masks:
+            peak = builder.apply("max", peak, builder.shuffle_xor(peak, mask))
+        self._raise_peak(row, peak)
+        total = summed(builder.load(row.total))
+        with builder.loop(self.run, "lane", unroll=True) as lane:
+            builder.store(row.sums, lane, summed(builder.load(row.sums, lane)))
+        start = teams.team // self.neighbours * self.pitch
+        with builder.when((teams.team % self.neighbours).equals(0)):
+            with builder.when(teams.is_first_member):
+                builder.store(partials, start, peak)
+                builder.store(partials, start + 1, total)
+            with builder.loop(self.run, "lane", unroll=True) as lane:
+                slot = start + 2 + teams.member * self.run + lane
+                builder.store(partials, slot, builder.load(row.sums, lane))
+
+    def _finish(self, row: _Row, partials: Memory) -> None:
+        """A thread for each element of the output merges the subgroups' results."""
+        builder, problem, threads = self.builder, self.problem, self.teams.threads
+        depth = problem.sizes.value_depth
+        with builder.loop(-(-depth // threads), "round") as round:
+            column = round * threads + builder.thread
+            with builder.when(column < depth):
+                starts = range(0, self.parts * self.pitch, self.pitch)
+                peaks = [builder.load(partials, start) for start in starts]
+                peak = peaks[0]
+                for other in peaks[1:]:
+                    peak = builder.apply("max", peak, other)
+                total = sum = builder.literal(0, dtypes.float32)
+                for start, own in zip(starts, peaks, strict=True):
+                    weight = problem.weight(own, peak)
+                    total = builder.apply("fma", weight, builder.load(partials, start + 1), total)
+                    sum = builder.apply(
+                        "fma", weight, builder.load(partials, column + (start + 2)), sum
+                    )
+                for number, result in problem.results.items():
+                    if number == 0:
+                        at = self.query, row.head, builder.bind("column", column, depth)
+                        problem.write(result, sum * problem.normaliser(total), *at)
+                        continue
+                    with builder.when(column.equals(0)):
+                        value = problem.statistic(number, peak, total)
+                        problem.write(result, value, row.head, self.query)

@@ -1,0 +1,308 @@
+"""Attention block by block, so that no more than one block of scores exists at a time.
+
+The forward pass keeps a running maximum and total for each query. The backward passes compute the
+weights again from the logarithm of that total: one owns queries and one owns keys, so each gradient
+is summed by one workgroup, in a fixed order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lazyml.codegen.builder import all_of
+from lazyml.codegen.program import Value
+from lazyml.codegen.templates.attention_problem import LOG2_E, LOWEST, Lines
+from lazyml.codegen.templates.attention_tiles import Coming, Grid, Sums, Tiles
+from lazyml.ir import dtypes
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node
+
+
+class _Pass:
+    """One workgroup's walk. *Edge* steps cross the causal diagonal or the end of an operand."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self.tiles = tiles
+        self.problem = problem = tiles.problem
+        self.builder, self.given, self.sizes = problem.builder, problem.given, problem.sizes
+        self.owns_keys = problem.how.computes == "key_value"
+        builder, sizes, rows = self.builder, self.sizes, tiles.rows
+        if self.owns_keys:
+            blocks = -(-sizes.keys // rows)
+            block, self.key_head = problem.launch(blocks, sizes.key_heads, tiles.threads)
+            self.own_end = problem.keys_end(rows)
+            self.other_end = problem.queries_end(tiles.columns)
+            if problem.how.causal and sizes.keys > sizes.queries:
+                self.own_end = problem.keys_seen(builder.size(sizes.queries))
+        else:
+            blocks = -(-sizes.queries // rows)
+            block, self.head = problem.launch(blocks, sizes.heads, tiles.threads)
+            self.key_head = self.head // sizes.group
+            if problem.how.causal:  # the longest walks start first, and short ones fill the gaps
+                block = builder.size(blocks - 1) - block
+            self.own_end = problem.queries_end(rows)
+            self.other_end = problem.keys_end(tiles.columns)
+        self.first_own = (block * rows).named("first_own")
+        self.first_other = builder.coerce(0)
+        self.edge = False
+
+    def hold(self, node: Node | None) -> Any:
+        assert node is not None
+        head = self.key_head if self.owns_keys else self.head
+        return self.tiles.hold(Lines(node, head, self.first_own, self.own_end))
+
+    def other(self, node: Node | None) -> Lines:
+        assert node is not None
+        head = self.head if self.owns_keys else self.key_head
+        return Lines(node, head, self.first_other, self.other_end if self.edge else None)
+
+    def _pair(self, row: Value, column: Value) -> tuple[Value, Value]:
+        """The query and the key of an element of the block."""
+        own, other = self.first_own + row, self.first_other + column
+        return (other, own) if self.owns_keys else (own, other)
+
+    def at(self, row: Value, column: Value) -> tuple[Index, Index, Index]:
+        """An element's head, query and key, kept inside the operands."""
+
+        def bound(name: str, value: Value, count: int, own: bool) -> Index:
+            if own or self.edge:
+                step = self.tiles.rows if own else self.tiles.columns
+                return self.builder.clamp(name, value, count, step)
+            return self.builder.bind(name, value, count)
+
+        query, key = self._pair(row, column)
+        return (
+            self.head,
+            bound("query", query, self.sizes.queries, not self.owns_keys),
+            bound("key", key, self.sizes.keys, self.owns_keys),
+        )
+
+    def score(self, row: Value, column: Value, product: Value) -> tuple[Value, Value | None]:
+        """An element's score, and whether its query sees its key."""
+        score, allowed = self.problem.score(product, *self.at(row, column))
+        if not self.edge:
+            return score, allowed
+        exists = None if self.other_end is None else self.first_other + column < self.other_end
+        return score, all_of(allowed, exists, self.problem.in_order(*self._pair(row, column)))
+
+    def _steps(self) -> tuple[Value, Value, Value, Value]:
+        """The range of steps, and the range of those that are no edges."""
+        builder, problem, columns = self.builder, self.problem, self.tiles.columns
+        queries, zero = builder.size(self.sizes.queries), builder.coerce(0)
+        own_last = self.first_own + self.tiles.rows
+
+        def covering(count: Value) -> Value:
+            return (count + (columns - 1)) // columns
+
+        if not self.owns_keys:
+            last = covering(problem.keys_seen(builder.apply("min", own_last, queries)))
+            return zero, last, zero, problem.keys_seen(self.first_own + 1) // columns
+        first, low, last = zero, zero, covering(queries)
+        if problem.how.causal:
+            start = problem.first_to_see(self.first_own)
+            first = builder.select(start < queries, start // columns, last)
+            low = covering(problem.first_to_see(own_last - 1))
+        return first, last, low, queries // columns
+
+    def walk(self, step: Callable[[], None]) -> None:
+        builder, how = self.builder, self.problem.how
+        columns, unroll = self.tiles.columns, self.tiles.unroll
+        others = self.sizes.queries if self.owns_keys else self.sizes.keys
+        most = -(-others // (columns * how.pieces))
+        first, last, low, high = self._steps()
+        first, last = self.problem.share(first, last)
+        total, done = last - first, builder.coerce(0)
+        if unroll:
+            low = builder.apply("min", builder.apply("max", low, first), last)
+            high = builder.apply("min", builder.apply("max", high, low), last)
+            rounds = (high - low) // unroll
+            done = rounds * unroll
+
+        def edge_number(count: Value) -> Value:
+            """The edges come last, from both sides of the other steps."""
+            return builder.select(first + count < low + done, first - done, first) + count
+
+        def coming(count: Value) -> Coming:
+            if not unroll:
+                return self._coming(first + count)
+            return self._coming(builder.select(count < done, low + count, edge_number(count)))
+
+        def run(count: Value, number: Value, edge: bool) -> None:
+            with self.tiles.step(count, lambda: coming(builder.apply("min", count + 1, total - 1))):
+                self.first_other, self.edge = (number * columns).named("first_other"), edge
+                step()
+
+        self.tiles.start_walk(first < last, lambda: coming(builder.coerce(0)))
+        if not unroll:
+            with builder.loop(total, "step", at_most=most) as count:
+                run(count, first + count, True)
+            return
+        with (
+            builder.loop(rounds, "round", at_most=most // unroll) as outer,
+            builder.loop(unroll, "step", unroll=True) as inner,
+        ):
+            run(outer * unroll + inner, low + outer * unroll + inner, False)
+        if how.causal or how.pieces > 1 or builder.ragged(others, columns * unroll):
+            with builder.loop(total - done, "edge", at_most=most) as count:
+                run(done + count, edge_number(done + count), True)
+
+    def _coming(self, number: Value) -> Coming:
+        given, first = self.given, number * self.tiles.columns
+        nodes = (given.query, given.upstream) if self.owns_keys else (given.key, given.value)
+
+        def statistics(column: Value) -> list[Value]:
+            if not self.owns_keys:
+                return []
+            queries, columns = self.sizes.queries, self.tiles.columns
+            return self._statistics(self.builder.clamp("query", first + column, queries, columns))
+
+        lines = [self.other(node)._replace(first=first, end=self.other_end) for node in nodes]
+        return Coming(lines, statistics)
+
+    def _statistics(self, query: Index) -> list[Value]:
+        given = self.given
+        nodes = (given.delta, given.log_total, given.log_total_error)
+        delta, *shifts = (self.problem.element(node, self.head, query) for node in nodes if node)
+        return [delta, *shifts] if given.additive else [delta, shifts[0] * -LOG2_E]
+
+    def statistics(self, row: Value, column: Value) -> list[Value]:
+        """What the backward passes know about an element's query."""
+        count = 2 + self.given.additive
+        staged = self.tiles.staged_statistics(column, count) if self.owns_keys else None
+        return staged or self._statistics(self.at(row, column)[1])
+
+    def weight(self, row: Value, column: Value, product: Value, *shifts: Value) -> Value:
+        """An element's weight in the forward pass, before dropout."""
+        builder, problem = self.builder, self.problem
+        score, seen = self.score(row, column, product)
+        if self.given.additive:
+            weight = problem.weight(score - shifts[0], shifts[1])
+        else:
+            weight = builder.apply("exp2", builder.apply("fma", score, problem.base_two, shifts[0]))
+        return problem.only_if(seen, weight, 0)
+
+    def slope(self, row: Value, column: Value, weight: Value, pull: Value, delta: Value) -> Value:
+        """The gradient of an element's score."""
+        return weight * (self.problem.dropped(pull, *self.at(row, column)) - delta)
+
+    def dropped(self, weights: Grid) -> Grid:
+        if self.given.keep is None:
+            return weights
+        return self.tiles.map(
+            "dropped",
+            lambda row, column, x: self.problem.dropped(x, *self.at(row, column)),
+            weights,
+        )
+
+    def store(self, number: int, sums: Sums, factors: Grid | None = None) -> None:
+        if factors is not None:
+            self.tiles.rescale(sums, factors)
+        head = self.key_head if self.owns_keys else self.head
+        self.tiles.store(self.problem.results[number], head, self.first_own, sums)
+
+    def scales(self) -> Grid:
+        return self.tiles.map("scales", lambda row, column: self.problem.scale)
+
+
+def forward(tiles: Tiles) -> None:
+    work, problem, builder = _Pass(tiles), tiles.problem, tiles.builder
+    given = problem.given
+    queries = work.hold(given.query)
+    sums = tiles.start_sums("sums", problem.sizes.value_depth)
+    peaks = tiles.map("peaks", lambda row, column: builder.literal(LOWEST, dtypes.float32))
+    totals = tiles.start_totals()
+
+    def masked(row: Value, column: Value, product: Value) -> Value:
+        score, seen = work.score(row, column, product)
+        return problem.only_if(seen, score, -math.inf)
+
+    def weight(row: Value, column: Value, score: Value, peak: Value) -> Value:
+        return problem.weight(score, peak)
+
+    def step() -> None:
+        scores = tiles.product(queries, work.other(given.key))
+        if work.edge or given.mask is not None:
+            scores = tiles.map("masked", masked, scores)
+        higher = tiles.map(
+            "higher",
+            lambda row, column, old, new: builder.apply("max", old, new),
+            peaks,
+            tiles.row_maxima(scores),
+        )
+        decay = tiles.map("decay", weight, peaks, higher)
+        weights = tiles.map("weights", weight, scores, higher)
+        tiles.map("advance", lambda row, column, peak: peak, higher, into=peaks)
+        tiles.add_to_totals(totals, decay, weights)
+        tiles.rescale(sums, decay)
+        tiles.accumulate(sums, work.dropped(weights), work.other(given.value))
+
+    work.walk(step)
+    totals = tiles.finish_totals(totals)
+    if 0 in problem.results:
+        work.store(0, sums, tiles.map("factors", lambda r, c, x: problem.normaliser(x), totals))
+
+    def store_statistic(number: int) -> None:
+        values = tiles.map(
+            "statistic", lambda r, c, *x: problem.statistic(number, *x), peaks, totals
+        )
+        tiles.store_rows(problem.results[number], work.head, work.first_own, values)
+
+    for number in sorted(problem.results.keys() - {0}):
+        store_statistic(number)
+
+
+def query_gradient(tiles: Tiles) -> None:
+    work, given = _Pass(tiles), tiles.problem.given
+    queries, upstream = work.hold(given.query), work.hold(given.upstream)
+    sums = tiles.start_sums("query_sums", work.sizes.depth)
+
+    def statistic(number: int) -> Grid:
+        return tiles.map("statistic", lambda row, column: work.statistics(row, column)[number])
+
+    deltas, *shifts = map(statistic, range(2 + given.additive))
+
+    def step() -> None:
+        keys = work.other(given.key)
+        weights = tiles.map(
+            "weights", lambda *x: work.weight(*x), tiles.product(queries, keys), *shifts
+        )
+        pulls = tiles.product(upstream, work.other(given.value))
+        slopes = tiles.map("slopes", lambda *x: work.slope(*x), weights, pulls, deltas)
+        tiles.accumulate(sums, slopes, keys)
+
+    work.walk(step)
+    work.store(0, sums, work.scales())
+
+
+def key_value_gradients(tiles: Tiles) -> None:
+    """Blocks are transposed here: a row is a key."""
+    work, problem, builder = _Pass(tiles), tiles.problem, tiles.builder
+    given, sizes = problem.given, problem.sizes
+    keys = work.hold(given.key)
+    values = work.hold(given.value) if 0 in problem.results else None
+    depths = (sizes.depth, sizes.value_depth)
+    sums = {number: tiles.start_sums("sums", depths[number]) for number in sorted(problem.results)}
+
+    def weight(row: Value, column: Value, product: Value) -> Value:
+        return work.weight(row, column, product, *work.statistics(row, column)[1:])
+
+    def slope(row: Value, column: Value, weight: Value, pull: Value) -> Value:
+        return work.slope(row, column, weight, pull, work.statistics(row, column)[0])
+
+    def step() -> None:
+        queries, upstream = work.other(given.query), work.other(given.upstream)
+        weights = tiles.map("weights", weight, tiles.product(keys, queries))
+        if 1 in sums:
+            tiles.accumulate(sums[1], work.dropped(weights), upstream)
+        if 0 in sums:
+            slopes = tiles.map("slopes", slope, weights, tiles.product(values, upstream))
+            tiles.accumulate(sums[0], slopes, queries)
+
+    group = builder.size(sizes.group) if sizes.group > 1 else 1
+    with builder.loop(group, "member", at_most=sizes.group) as member:
+        work.head = work.key_head * sizes.group + builder.bind("member", member, sizes.group)
+        work.walk(step)
+    for number, total in sums.items():
+        work.store(number, total, None if number else work.scales())

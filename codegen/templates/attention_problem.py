@@ -1,0 +1,168 @@
+"""What the attention templates share: the operands, which keys a query sees, and the results."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyml.codegen import storage
+from lazyml.codegen.context import KernelBuilder
+from lazyml.codegen.evaluate import Evaluator
+from lazyml.codegen.program import Operand, Value
+from lazyml.ir import dtypes
+from lazyml.ir.attention import Attention, Operands
+from lazyml.ir.index import ZERO, Index, ravel
+from lazyml.ir.node import Node
+
+LOG2_E = math.log2(math.e)
+#: A running maximum starts here and not at -inf, so that it can be subtracted from a hidden score.
+LOWEST = float(np.finfo(np.float32).min)
+
+
+class Lines(NamedTuple):
+    """Consecutive rows of one head of a (batch, head, position, depth) operand."""
+
+    node: Node
+    head: Index
+    first: Value
+    #: Rows from here on count as zeros and are not read. None if there are no such rows.
+    end: Value | None
+
+    @property
+    def depth(self) -> int:
+        return self.node.shape[3]
+
+
+class Problem:
+    def __init__(self, builder: KernelBuilder) -> None:
+        node = builder.kernel.leader
+        assert node is not None
+        self.builder = builder
+        self.evaluator = Evaluator(builder)
+        self.how: Attention = node.arg
+        self.given = given = Operands.of(node.arg, node.inputs)
+        self.sizes = given.sizes
+        self.dtype = given.query.dtype
+        #: By number. Results that nothing reads are missing.
+        self.results: dict[int, Node] = {result.arg: result for result in builder.kernel.outputs}
+        self.batch = self.piece = ZERO
+
+        self.scale = self.evaluator.value(given.scale, ()).named("scale")
+        #: What a score is multiplied by before `exp`. Without a mask to add, it stays unscaled.
+        self.unit = builder.literal(1, dtypes.float32) if given.additive else self.scale
+        self.base_two = (self.unit * LOG2_E).named("base_two")
+        self.offset = builder.literal(0, dtypes.int32)
+        if given.offset is not None:
+            # Past these bounds nothing changes, and within them no sum overflows.
+            lowest, highest = (builder.size(n).to(dtypes.int32) for n in self.sizes[3:5])
+            offset = builder.apply("max", self.evaluator.value(given.offset, ()), -lowest)
+            self.offset = builder.apply("min", offset, highest).named("offset")
+
+    def launch(self, blocks: int, heads: int, threads: int) -> tuple[Value, Index]:
+        """Launch a workgroup per block, head, sequence and piece. Returns its block and head."""
+        builder, counts = self.builder, (heads, self.sizes.batch, self.how.pieces)
+        number = builder.launch(blocks * math.prod(counts), threads)
+        digits = []
+        for name, count in zip(("head", "batch", "piece"), counts, strict=True):
+            radix = builder.size(count) if count > 1 else 1
+            digits.append(builder.bind(name, number % radix, count))
+            number = number // radix
+        head, self.batch, self.piece = digits
+        return number, head
+
+    def share(self, first: Value, last: Value) -> tuple[Value, Value]:
+        """This piece's part of a range."""
+        if self.how.pieces == 1:
+            return first, last
+        builder, pieces = self.builder, self.builder.size(self.how.pieces)
+        length = (last - first + pieces - 1) // pieces
+        start = builder.apply("min", first + builder.index(self.piece) * length, last)
+        return start, builder.apply("min", start + length, last)
+
+    def keys_seen(self, queries: Value) -> Value:
+        """How many keys the first `queries` queries see between them."""
+        builder, keys = self.builder, self.builder.size(self.sizes.keys)
+        if not self.how.causal:
+            return keys
+        if self.given.offset is not None:
+            queries = builder.apply("max", queries.to(dtypes.int32) + self.offset, 0)
+        return builder.apply("min", queries.to(dtypes.uint32), keys).named("keys_seen")
+
+    def keys_end(self, step: int) -> Value | None:
+        """The keys that any query sees; None if they come in whole steps."""
+        queries, keys = self.sizes[3:5]
+        count = min(queries, keys) if self.how.causal else keys
+        if self.given.offset is None and not self.builder.ragged(count, step):
+            return None
+        return self.keys_seen(self.builder.size(queries))
+
+    def queries_end(self, step: int) -> Value | None:
+        queries = self.sizes.queries
+        return self.builder.size(queries) if self.builder.ragged(queries, step) else None
+
+    def first_to_see(self, key: Value) -> Value:
+        """The first causal query that sees a key."""
+        query = self.builder.apply("max", key.to(dtypes.int32) - self.offset, 0)
+        return query.to(dtypes.uint32)
+
+    def in_order(self, query: Value, key: Value) -> Value | None:
+        """Whether causality lets a query see a key."""
+        if not self.how.causal:
+            return None
+        return key.to(dtypes.int32) <= query.to(dtypes.int32) + self.offset
+
+    def element(self, node: Node, head: Index, *at: Index) -> Value:
+        return self.evaluator.value(node, (self.batch, head, *at))
+
+    def score(self, product: Value, *at: Index) -> tuple[Value, Value | None]:
+        """A score in `unit`s at (head, query, key), and whether the mask lets it count."""
+        if self.given.mask is None:
+            return product, None
+        mask = self.element(self.given.mask, *at)
+        if self.given.additive:
+            return self.builder.apply("fma", product, self.scale, mask), None
+        return product, mask
+
+    def weight(self, score: Value, peak: Value) -> Value:
+        """Subtracting first keeps the greatest weight at exactly 1, however large the scores."""
+        return self.builder.apply("exp2", (score - peak) * self.base_two)
+
+    def dropped(self, value: Value, *at: Index) -> Value:
+        if self.given.keep is None:
+            return value
+        return self.builder.select(self.element(self.given.keep, *at), value, 0)
+
+    def only_if(self, condition: Value | None, value: Value, otherwise: Operand) -> Value:
+        return value if condition is None else self.builder.select(condition, value, otherwise)
+
+    def normaliser(self, total: Value) -> Value:
+        """What the forward pass multiplies its weighted sums by."""
+        if self.how.pieces > 1:
+            return self.builder.literal(1, dtypes.float32)
+        return self.builder.select(total.equals(0), 1, 1 / total)
+
+    def statistic(self, number: int, peak: Value, total: Value) -> Value:
+        """A row's value of a forward result after the first; see `ir.attention.result_types`."""
+        builder, peak = self.builder, peak * self.unit
+        if self.how.pieces > 1:
+            return peak if number == 1 else total
+        logarithm = builder.apply("log2", total) * math.log(2)
+        log_total = peak + logarithm
+        wanted = log_total if number == 1 else peak - log_total + logarithm
+        return builder.select(total.equals(0), 0, wanted)
+
+    def position(self, result: Node, *at: Index) -> Index:
+        """Where an element of this workgroup's piece and sequence lies in a result."""
+        return ravel((self.piece, self.batch, *at)[-len(result.shape) :], result.shape)
+
+    def write(self, result: Node, value: Value, *at: Index) -> None:
+        stored = storage.encode(storage.normalise(value, result.dtype), result.dtype)
+        where = self.builder.index(self.position(result, *at))
+        self.builder.store(self.builder.outputs[result], where, stored)
+
+
+def run_width(depth: int, most: int) -> int:
+    """The longest vector, up to `most`, that rows of this depth consist of."""
+    return math.gcd(depth, most)

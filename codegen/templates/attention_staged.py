@@ -1,0 +1,218 @@
+"""Half-precision attention in which each subgroup keeps its rows of a block as one tile.
+
+Scores and weights never leave the registers. The rows of the next step are read from memory while
+this step multiplies, and go to the other half of a shared array, so a step needs one barrier.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from lazyml.codegen.program import Placement, Tile, Value
+from lazyml.codegen.storage import narrowed
+from lazyml.codegen.templates.attention_loads import RUN, read_words
+from lazyml.codegen.templates.attention_problem import Lines, Problem
+from lazyml.codegen.templates.attention_tiles import Coming, Grid, Sums
+from lazyml.codegen.templates.attention_whole import WholeTiles
+from lazyml.codegen.templates.matmul_workgroup import aligned
+from lazyml.ir import dtypes
+from lazyml.ir.index import ZERO, Index
+from lazyml.ir.node import Node
+
+#: The most numbers that come with each row of a step.
+_STATISTICS = 3
+
+
+class Staging(NamedTuple):
+    subgroups: int
+    #: The rows that one subgroup owns.
+    height: int
+    columns: int
+    unroll: int = 1
+
+
+def _granule(problem: Problem) -> int | None:
+    limits = problem.builder.capabilities
+    unit = limits.matrix_unit(problem.dtype)
+    return max(unit.rows, unit.columns, unit.depth) if unit and limits.tile_functions else None
+
+
+def _pitch(depth: int, granule: int) -> int:
+    """A run of padding per line spreads the lines over the banks."""
+    return -(-depth // granule) * granule + RUN
+
+
+def _slab_halves(problem: Problem, tiling: Staging, granule: int) -> int:
+    """Two steps' rows, or before those the workgroup's own rows of one operand."""
+    pitches = [_pitch(depth, granule) for depth in problem.sizes[-2:]]
+    return max(2 * tiling.columns * sum(pitches), tiling.subgroups * tiling.height * max(pitches))
+
+
+def _fits(problem: Problem, tiling: Staging) -> bool:
+    limits, granule = problem.builder.capabilities, _granule(problem)
+    threads = tiling.subgroups * limits.subgroup_size
+    return (
+        granule is not None
+        and tiling.columns <= threads <= limits.max_workgroup_size
+        and 2 * _slab_halves(problem, tiling, granule) + 8 * _STATISTICS * tiling.columns
+        <= limits.max_shared_bytes
+    )
+
+
+def choose(problem: Problem) -> Staging | None:
+    """Taller tiles read less shared memory, where the sums leave registers for them."""
+    sizes, limits = problem.sizes, problem.builder.capabilities
+    tilings = [Staging(4, 16, 32), Staging(4, 16, 16)]
+    if max(sizes.depth, sizes.value_depth) <= 64:
+        rows = sizes.batch * sizes.heads * sizes.queries
+        if problem.how.computes == "key_value":
+            tilings.insert(0, Staging(4, 16, 64))
+        elif rows >= 4 * 128 * limits.compute_units and sizes.keys >= 1024:
+            tilings.insert(0, Staging(4, 32, 32, 2 if problem.how.computes == "forward" else 1))
+    if limits.emulated:
+        tilings = [Staging(2, 8, 16, unroll=0)]
+    return next((tiling for tiling in tilings if _fits(problem, tiling)), None)
+
+
+def variants(problem: Problem) -> list[Staging]:
+    shapes = itertools.product((4, 8), (16, 32), (32, 64), (1, 2))
+    tilings = itertools.starmap(Staging, shapes)
+    return [tiling for tiling in tilings if _fits(problem, tiling)]
+
+
+class StagedTiles(WholeTiles):
+    def __init__(self, problem: Problem, tiling: Staging) -> None:
+        builder, granule = problem.builder, _granule(problem)
+        assert granule is not None
+        block = Tile(dtypes.float32, tiling.height, tiling.columns, "accumulator", "subgroup")
+        super().__init__(problem, block, granule)
+        size = builder.capabilities.subgroup_size
+        self.rows, self.columns = tiling.subgroups * tiling.height, tiling.columns
+        self.threads, self.unroll = tiling.subgroups * size, tiling.unroll
+        self.first_row = (builder.thread // size * tiling.height).named("first_row")
+        words = _slab_halves(problem, tiling, granule) // 2
+        self.slab = builder.shared("slab", dtypes.uint32, words, lanes=4)
+        self.half_size = self.columns * sum(_pitch(n, granule) for n in problem.sizes[-2:])
+        if problem.how.computes == "key_value":
+            count = 2 * _STATISTICS * self.columns
+            self.numbers = builder.shared("statistics", dtypes.float32, count)
+        #: The half of the shared arrays that this step reads, and where each operand is in a half.
+        self.half = builder.coerce(0)
+        self.starts: dict[Node, int] = {}
+
+    def _fetch(self, lines: Lines, count: int) -> Callable[[Value], None]:
+        """Read `count` lines into registers. The result writes them to the slab, from a start."""
+        builder, depth = self.builder, self.padded(lines.depth)
+        runs, total = depth // RUN, count * depth // RUN
+        fetched = []
+        for first in range(0, total, self.threads):
+            spare = first + self.threads > total
+            if self.threads % runs or spare:
+                run = (builder.thread + first) % total if spare else builder.thread + first
+                line, start = run // runs, run % runs
+            else:  # in a form that makes the addresses differ by constants
+                line, start = builder.thread // runs + first // runs, builder.thread % runs
+            words = read_words(self.problem, lines, line, start * RUN, depth)
+            wanted = builder.thread < total - first if spare else None
+            fetched.append((wanted, line * (runs + 1) + start, words))
+
+        def write(start: Value) -> None:
+            for wanted, place, words in fetched:
+                with builder.when(wanted):
+                    builder.store(self.slab, start + place, words)
+
+        return write
+
+    def _fetch_step(self, coming: Coming) -> Callable[[Value], None]:
+        """The same for all that a step reads. The result takes the half to write to."""
+        builder, writers, start = self.builder, {}, 0
+        for lines in coming.operands:
+            if lines.node not in writers:
+                self.starts[lines.node] = start
+                writers[lines.node] = self._fetch(lines, self.columns)
+                start += self.columns * _pitch(lines.depth, self.granule)
+        column = builder.thread % self.columns
+        numbers = coming.statistics(column)
+
+        def write(half: Value) -> None:
+            for node, writer in writers.items():
+                writer(half * (self.half_size // RUN) + self.starts[node] // RUN)
+            if numbers:
+                with builder.when(builder.thread < self.columns):
+                    for at, number in enumerate(numbers):
+                        builder.store(self.numbers, self._number(half, at, column), number)
+
+        return write
+
+    def _number(self, half: Value, at: int, column: Value) -> Value:
+        return (half * _STATISTICS + at) * self.columns + column
+
+    def start_walk(self, walks: Value, first: Callable[[], Coming]) -> None:
+        self.builder.barrier()
+        with self.builder.when(walks):
+            self._fetch_step(first())(self.builder.coerce(0))
+
+    @contextlib.contextmanager
+    def step(self, count: Value, following: Callable[[], Coming]) -> Iterator[None]:
+        self.half = (count & 1).named("half")
+        write = self._fetch_step(following())
+        self.builder.barrier()
+        yield
+        write(self.half ^ 1)
+
+    def staged_statistics(self, column: Value, count: int) -> list[Value]:
+        places = (self._number(self.half, at, column) for at in range(count))
+        return [self.builder.load(self.numbers, place) for place in places]
+
+    def _from_slab(self, type: Tile, start: Value, depth: int, transposed: bool = False) -> Value:
+        pitch = self.builder.coerce(_pitch(depth, self.granule))
+        return self.builder.tile_load(type, self.slab, Placement(start, pitch, transposed))
+
+    def hold(self, own: Lines) -> Value:
+        builder = self.builder
+        write = self._fetch(own, self.rows)
+        builder.barrier()
+        write(builder.coerce(0))
+        builder.barrier()
+        type = self.operand(self.block.rows, self.padded(own.depth), left=True)
+        return self._from_slab(type, self.first_row * _pitch(own.depth, self.granule), own.depth)
+
+    def load(self, lines: Lines, type: Tile, transposed: bool = False) -> Value:
+        start = self.half * self.half_size + self.starts[lines.node]
+        return self._from_slab(type, start, lines.depth, transposed)
+
+    def store(self, result: Node, head: Index, first: Value, sums: Sums) -> None:
+        builder, problem = self.builder, self.problem
+        (count, heads, depth), tile = result.shape[-3:], builder.load(sums.memory)
+        first = first + self.first_row
+
+        def element(row: Value, column: Value, x: Value) -> Value:
+            with builder.when(first + row < builder.size(count), column < depth):
+                position = builder.bind("position", first + row, count)
+                problem.write(result, x, position, head, builder.bind("column", column, depth))
+            return x
+
+        if depth % self.granule:
+            builder.tile_map("write_at", element, tile)
+            return
+        inside = builder.below(first + (self.block.rows - 1), count, self.rows)
+        with builder.when(inside):
+            start = problem.position(result, builder.bind("position", first, count), head, ZERO)
+            place = Placement(aligned(builder, start), aligned(builder, ZERO + heads * depth))
+            builder.tile_store(builder.outputs[result], place, narrowed(tile, result.dtype))
+        if inside is not None:
+            with builder.otherwise():
+                builder.tile_map("write_at", element, tile)
+
+    def store_rows(self, result: Node, head: Index, first: Value, values: Grid) -> None:
+        builder, count = self.builder, result.shape[-1]
+
+        def element(row: Value, column: Value, x: Value) -> Value:
+            with builder.when(column.equals(0), builder.below(first + row, count, self.rows)):
+                self.problem.write(result, x, head, builder.bind("query", first + row, count))
+            return x
+
+        self.map("write", element, values)

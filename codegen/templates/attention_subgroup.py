@@ -1,0 +1,202 @@
+"""Half-precision attention on the matrix units, through tiles that a subgroup holds.
+
+A subgroup owns one tile's height of rows. The layout of a tile is opaque, so scores pass through
+shared memory to the threads that take the softmax, and weights pass back the same way.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.program import Memory, Operand, Placement, Tile, Value
+from lazyml.codegen.templates.attention_loads import RUN, read_words
+from lazyml.codegen.templates.attention_problem import Lines, Problem
+from lazyml.codegen.templates.attention_teams import TeamTiles
+from lazyml.codegen.templates.attention_tiles import Grid, Sums
+from lazyml.codegen.templates.team import Teams
+from lazyml.ir import dtypes
+from lazyml.ir.capabilities import MatrixUnit
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node
+
+
+class Tiling(NamedTuple):
+    subgroups: int
+    columns: int
+    #: The depth of a slab.
+    slice: int
+    unroll: int = 1
+
+
+#: Largest first.
+TILINGS = [Tiling(4, 64, 64), Tiling(4, 32, 64), Tiling(2, 32, 32)]
+
+
+def _shared_bytes(tiling: Tiling, unit: MatrixUnit) -> int:
+    rows, columns = tiling.subgroups * unit.rows, tiling.columns
+    halves = max(rows, columns) * (tiling.slice + RUN) + rows * (columns + RUN)
+    return 2 * halves + 4 * rows * (columns + 4)
+
+
+def choose(problem: Problem) -> Tiling | None:
+    limits, sizes = problem.builder.capabilities, problem.sizes
+    unit = limits.matrix_unit(problem.dtype)
+    team_size = limits.subgroup_size // unit.rows if unit else 0
+    if unit is None or not 0 < 4 * team_size <= unit.columns:
+        return None
+    depth = max(sizes.depth, sizes.value_depth)
+    for tiling in [Tiling(2, 16, 16, unroll=0)] if limits.emulated else TILINGS:
+        if (
+            tiling.subgroups * limits.subgroup_size <= limits.max_workgroup_size
+            and _shared_bytes(tiling, unit) <= limits.max_shared_bytes
+            and tiling.columns >= RUN * team_size
+            and (tiling.columns <= 32 or depth <= 128)
+        ):
+            return tiling._replace(slice=min(tiling.slice, -(-depth // 16) * 16))
+    return None
+
+
+class SubgroupTiles(TeamTiles):
+    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+        builder, limits = problem.builder, problem.builder.capabilities
+        unit = limits.matrix_unit(problem.dtype)
+        assert unit is not None
+        size = limits.subgroup_size // unit.rows
+        teams = Teams(builder, size, tiling.subgroups * unit.rows, adjacent=True)
+        super().__init__(problem, teams, 1, tiling.columns // size)
+        self.unit, self.slice, self.unroll = unit, tiling.slice, tiling.unroll
+        self.left = Tile(problem.dtype, unit.rows, unit.depth, "left", "subgroup")
+        self.right = Tile(problem.dtype, unit.depth, unit.columns, "right", "subgroup")
+        self.sum = Tile(dtypes.float32, unit.rows, unit.columns, "accumulator", "subgroup")
+        self.first_row = (builder.thread // limits.subgroup_size * unit.rows).named("first_row")
+
+        # A run of padding per line spreads the lines over the banks.
+        self.slab_pitch, self.weights_pitch = self.slice + RUN, self.columns + RUN
+        self.spill_pitch = self.columns + 4
+        words = max(self.rows, self.columns) * self.slab_pitch // 2
+        self.slab = builder.shared("slab", dtypes.uint32, words, lanes=4)
+        words = self.rows * self.weights_pitch // 2
+        self.weights = builder.shared("weights", dtypes.uint32, words, lanes=4)
+        self.spill = builder.shared("spill", dtypes.float32, self.rows * self.spill_pitch, lanes=4)
+
+    def column(self, number: Operand) -> Value:
+        column: Value = self.teams.member * self.across + number
+        return column
+
+    def _slices(self, depth: int) -> int:
+        return -(-depth // self.slice)
+
+    def _stage(self, lines: Lines, count: int, slice: Value) -> None:
+        builder, runs = self.builder, self.slice // RUN
+        # The loads are under way while the last readers of the slab finish.
+        fetched = []
+        for first in range(0, count * runs, self.threads):
+            run = builder.thread + first
+            if first + self.threads > count * runs:
+                run = run % (count * runs)
+            line, start = run // runs, run % runs * RUN
+            words = read_words(self.problem, lines, line, slice * self.slice + start, self.slice)
+            fetched.append((first, (line * self.slab_pitch + start) // RUN, words))
+        builder.barrier()
+        for first, place, words in fetched:
+            spare = first + self.threads > count * runs
+            with builder.when(builder.thread < count * runs - first if spare else None):
+                builder.store(self.slab, place, words)
+        builder.barrier()
+
+    def _place(
+        self, pitch: int, line: Value, start: Operand, transposed: bool = False
+    ) -> Placement:
+        return Placement(line * pitch + start, self.builder.coerce(pitch), transposed)
+
+    def _multiply(self, sums: Memory, slot: Value, left: Value, place: Placement) -> None:
+        builder = self.builder
+        right = builder.tile_load(self.right, self.slab, place)
+        builder.store(sums, slot, builder.tile_product(left, right, builder.load(sums, slot)))
+
+    def hold(self, own: Lines) -> Memory:
+        builder, steps = self.builder, self.slice // self.unit.depth
+        held = builder.local("held", self.left, self._slices(own.depth) * steps)
+        with builder.loop(self._slices(own.depth), "slice", unroll=True) as slice:
+            self._stage(own, self.rows, slice)
+            with builder.loop(steps, "depth", unroll=True) as step:
+                place = self._place(self.slab_pitch, self.first_row, step * self.unit.depth)
+                tile = builder.tile_load(self.left, self.slab, place)
+                builder.store(held, slice * steps + step, tile)
+        return held
+
+    def _spilled(self, tiles: Memory, first: Operand, count: int) -> Memory:
+        """The elements of `count` tiles in a row, as an array for each thread of a team."""
+        builder, width = self.builder, count * self.unit.columns // self.teams.size
+        builder.barrier("subgroup")
+        with builder.loop(count, "tile", unroll=True) as tile:
+            place = self._place(self.spill_pitch, self.first_row, tile * self.unit.columns)
+            builder.tile_store(self.spill, place, builder.load(tiles, first + tile))
+        builder.barrier("subgroup")
+        elements = builder.local("elements", dtypes.float32, width)
+        start = (self.row(0) * self.spill_pitch + self.teams.member * width) // 4
+        with builder.loop(width // 4, "run", unroll=True) as run:
+            four = builder.load(self.spill, start + run, 4)
+            for lane in range(4):
+                builder.store(elements, run * 4 + lane, builder.lane(four, lane))
+        return elements
+
+    def product(self, held: Memory, other: Lines) -> Grid:
+        builder, unit = self.builder, self.unit
+        steps, count = self.slice // unit.depth, self.columns // unit.columns
+        products = builder.filled("products", builder.tile_fill(self.sum), count)
+        with builder.loop(self._slices(other.depth), "slice", unroll=True) as slice:
+            self._stage(other, self.columns, slice)
+            with (
+                builder.loop(steps, "depth", unroll=True) as step,
+                builder.loop(count, "tile", unroll=True) as tile,
+            ):
+                place = self._place(self.slab_pitch, tile * unit.columns, step * unit.depth, True)
+                self._multiply(products, tile, builder.load(held, slice * steps + step), place)
+        return Grid(self._spilled(products, 0, count), False)
+
+    def start_sums(self, name: str, depth: int) -> Sums:
+        count = self._slices(depth) * self.slice // self.unit.columns
+        return Sums(self.builder.filled(name, self.builder.tile_fill(self.sum), count), depth)
+
+    def rescale(self, sums: Sums, factors: Grid) -> None:
+        builder, runs = self.builder, self.unit.columns // self.teams.size // 4
+        four = builder.vector([builder.load(factors.memory, 0)] * 4)
+        start = self.row(0) * (self.spill_pitch // 4) + self.teams.member * runs
+        builder.barrier("subgroup")
+        for run in range(runs):
+            builder.store(self.spill, start + run, four)
+        builder.barrier("subgroup")
+        place = self._place(self.spill_pitch, self.first_row, 0)
+        factor = builder.tile_load(self.sum, self.spill, place)
+        with builder.loop(sums.memory.length, "tile", unroll=True) as tile:
+            builder.store(sums.memory, tile, builder.load(sums.memory, tile) * factor)
+
+    def accumulate(self, sums: Sums, weights: Grid, other: Lines) -> None:
+        builder, unit, dtype = self.builder, self.unit, self.problem.dtype
+        builder.barrier("subgroup")
+        with builder.loop(self.across // RUN, "run", unroll=True) as run:
+            values = [builder.load(weights.memory, run * RUN + lane) for lane in range(RUN)]
+            if dtype is dtypes.bfloat16:
+                values = [storage.normalise(value, dtype) for value in values]
+            start = self.row(0) * self.weights_pitch + self.column(run * RUN)
+            builder.store(self.weights, start // RUN, storage.pack_vector(values, dtype))
+        count = self.slice // unit.columns
+        with builder.loop(self._slices(sums.depth), "slice", unroll=True) as slice:
+            self._stage(other, self.columns, slice)
+            with builder.loop(self.columns // unit.depth, "depth", unroll=True) as step:
+                place = self._place(self.weights_pitch, self.first_row, step * unit.depth)
+                left = builder.tile_load(self.left, self.weights, place)
+                with builder.loop(count, "tile", unroll=True) as tile:
+                    place = self._place(self.slab_pitch, step * unit.depth, tile * unit.columns)
+                    self._multiply(sums.memory, slice * count + tile, left, place)
+
+    def store(self, result: Node, head: Index, first: Value, sums: Sums) -> None:
+        builder, columns = self.builder, self.unit.columns
+        width = columns // self.teams.size
+        with builder.loop(-(-sums.depth // columns), "tile", unroll=True) as tile:
+            elements = self._spilled(sums.memory, tile, 1)
+            start = tile * columns + self.teams.member * width
+            position = first + self.row(0)
+            self.write(result, head, position, start, width, lambda n: builder.load(elements, n))

@@ -1,0 +1,114 @@
+"""What the attention tiers share in which a block is one tile, mapped and reduced by the driver."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+
+from lazyml.codegen.program import Tile, Value
+from lazyml.codegen.templates.attention_problem import Lines, Problem
+from lazyml.codegen.templates.attention_tiles import Grid, Sums, Tiles
+from lazyml.ir import dtypes
+
+
+def _maximum(first: Value, second: Value) -> Value:
+    return first.builder.apply("max", first, second)
+
+
+def _add(first: Value, second: Value) -> Value:
+    return first + second
+
+
+def _either(first: Value, second: Value) -> Value:
+    return first
+
+
+def _eight_bits(row: Value, column: Value, x: Value) -> Value:
+    """Rounds in two instructions, where a driver's conversion to bfloat16 may truncate."""
+    return x.builder.apply("fma", x, -65536, x * 65537)
+
+
+class WholeTiles(Tiles):
+    """A value for each row is a whole tile that repeats it, which the driver keeps only once."""
+
+    #: Where this thread's tile begins among the workgroup's rows.
+    first_row: Value
+
+    def __init__(self, problem: Problem, block: Tile, granule: int) -> None:
+        super().__init__(problem)
+        self.block, self.granule = block, granule
+
+    def padded(self, depth: int) -> int:
+        return -(-depth // self.granule) * self.granule
+
+    @abc.abstractmethod
+    def load(self, lines: Lines, type: Tile, transposed: bool = False) -> Value: ...
+
+    def operand(self, rows: int, columns: int, left: bool = False) -> Tile:
+        return Tile(
+            self.problem.dtype, rows, columns, "left" if left else "right", self.block.scope
+        )
+
+    def _grid(self, name: str, tile: Value, per_row: bool) -> Grid:
+        return Grid(self.builder.variable(name, tile), per_row)
+
+    def product(self, held: Value, other: Lines) -> Grid:
+        right = self.load(other, self.operand(self.padded(other.depth), self.columns), True)
+        zeros = self.builder.tile_fill(self.block)
+        return self._grid("products", self.builder.tile_product(held, right, zeros), False)
+
+    def map(
+        self, name: str, function: Callable[..., Value], *grids: Grid, into: Grid | None = None
+    ) -> Grid:
+        builder = self.builder
+        tiles = [builder.load(grid.memory) for grid in grids] or [builder.tile_fill(self.block)]
+
+        def element(row: Value, column: Value, *x: Value) -> Value:
+            return function(self.first_row + row, column, *x[: len(grids)])
+
+        result = builder.tile_map(f"{name}_at", element, *tiles)
+        if into is None:
+            return self._grid(name, result, all(grid.per_row for grid in grids))
+        builder.store(into.memory, None, result)
+        return into
+
+    def _reduce(self, name: str, combine: Callable[[Value, Value], Value], block: Grid) -> Grid:
+        tile = self.builder.tile_reduce(self.block, combine, self.builder.load(block.memory))
+        return self._grid(name, tile, True)
+
+    def row_maxima(self, block: Grid) -> Grid:
+        return self._reduce("maxima", _maximum, block)
+
+    def start_totals(self) -> Grid:
+        return self._grid("totals", self.builder.tile_fill(self.block), True)
+
+    def add_to_totals(self, totals: Grid, decay: Grid, block: Grid) -> None:
+        operands = (totals, decay, self._reduce("gains", _add, block))
+        self.map("totals", lambda r, c, *x: self.builder.apply("fma", *x), *operands, into=totals)
+
+    def finish_totals(self, totals: Grid) -> Grid:
+        return totals
+
+    def _widened(self, values: Grid, columns: int) -> Value:
+        tile = self.builder.load(values.memory)
+        if columns == self.columns:
+            return tile
+        return self.builder.tile_reduce(self.block._replace(columns=columns), _either, tile)
+
+    def start_sums(self, name: str, depth: int) -> Sums:
+        zeros = self.builder.tile_fill(self.block._replace(columns=self.padded(depth)))
+        return Sums(self.builder.variable(name, zeros), depth)
+
+    def rescale(self, sums: Sums, factors: Grid) -> None:
+        scaled = self.builder.load(sums.memory) * self._widened(factors, self.padded(sums.depth))
+        self.builder.store(sums.memory, None, scaled)
+
+    def accumulate(self, sums: Sums, weights: Grid, other: Lines) -> None:
+        builder = self.builder
+        if self.problem.dtype is dtypes.bfloat16:
+            weights = self.map("rounded", _eight_bits, weights)
+        left = builder.load(weights.memory).to(self.operand(self.block.rows, self.columns, True))
+        right = self.load(other, self.operand(self.columns, self.padded(sums.depth)))
+        builder.store(
+            sums.memory, None, builder.tile_product(left, right, builder.load(sums.memory))
+        )

@@ -1,0 +1,231 @@
+"""Matmul with plain arithmetic, for any dtype and device.
+
+A workgroup stages a slab of each operand in shared memory, and each thread accumulates a small
+tile of the result in registers. The next slab is fetched while the present one is multiplied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.builder import Builder
+from lazyml.codegen.program import Memory, Operand, Value
+from lazyml.codegen.templates.product import Factor, Product, multiply_add
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    thread_rows: int
+    thread_columns: int
+    #: Steps per loop iteration. With two, the halves of the slabs have fixed addresses.
+    unroll: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.thread_rows * (self.columns // self.thread_columns)
+
+
+#: Quick to compile, which is what counts on a software driver.
+_SMALL = Tiling(16, 16, 4, 4, 4)
+#: With the rate of each on a full device, as measured on an NVIDIA H200.
+TILINGS = {
+    Tiling(128, 128, 8, 16, 8, unroll=2): 1.0,
+    Tiling(128, 64, 8, 8, 8, unroll=2): 0.89,
+    Tiling(64, 64, 16, 8, 4): 0.74,
+    Tiling(32, 64, 32, 4, 4): 0.5,
+    Tiling(32, 32, 32, 2, 2): 0.33,
+    Tiling(16, 16, 64, 2, 2): 0.16,
+    _SMALL: 0.05,
+    Tiling(8, 8, 4, 2, 2): 0.01,  # for eight-byte numbers under the lowest limits
+}
+_OTHER_TILINGS = [
+    Tiling(128, 128, 8, 16, 8),
+    Tiling(128, 128, 8, 8, 8, unroll=2),
+    Tiling(128, 128, 16, 16, 8),
+    Tiling(256, 128, 8, 16, 8, unroll=2),
+    Tiling(128, 64, 16, 8, 4),
+    Tiling(64, 64, 16, 4, 4),
+    Tiling(16, 16, 128, 2, 1),
+]
+#: Rows of a slab are this much longer than the tile, which spreads a column over the banks.
+_PADDING = 4
+
+
+def choose(product: Product) -> Tiling:
+    if product.builder.capabilities.emulated and _fits(product, _SMALL):
+        return _SMALL
+    return product.fastest({t: rate for t, rate in TILINGS.items() if _fits(product, t)})
+
+
+def variants(product: Product) -> list[Tiling]:
+    return [tiling for tiling in (*TILINGS, *_OTHER_TILINGS) if _fits(product, tiling)]
+
+
+def _fits(product: Product, tiling: Tiling) -> bool:
+    limits = product.builder.capabilities
+    itemsize = storage.register_dtype(product.dtype).itemsize
+    shared = 2 * tiling.depth * (tiling.rows + tiling.columns + 2 * _PADDING) * itemsize
+    return tiling.threads <= limits.max_workgroup_size and shared <= limits.max_shared_bytes
+
+
+class _Slab:
+    """One operand's part of a step: `extent` by `depth` elements, depth-major, twice."""
+
+    def __init__(self, product: Product, factor: Factor, first: Value, tiling: Tiling) -> None:
+        builder = self.builder = product.builder
+        self.product, self.factor, self.first, self.tiling = product, factor, first, tiling
+        self.extent = tiling.rows if factor.is_left else tiling.columns
+        self.per_thread = tiling.thread_rows if factor.is_left else tiling.thread_columns
+        self.group = min(self.per_thread, 4)
+        self.along_depth = factor.runs_along_depth
+        self.width = 4 if (factor.depth if self.along_depth else factor.extent) % 4 == 0 else 1
+        self.vectors = self.extent * tiling.depth // self.width
+        self.loads = -(-self.vectors // tiling.threads)
+        self.pitch = self.extent + _PADDING
+        side, dtype = "left" if factor.is_left else "right", storage.register_dtype(product.dtype)
+        self.shared = builder.shared(
+            f"{side}_slab", dtype, 2 * tiling.depth * self.pitch, self.group
+        )
+        self.fetched = builder.local(f"{side}_fetched", dtype, self.loads * self.width)
+        self.fragment = builder.local(side, dtype, self.per_thread)
+
+    @contextlib.contextmanager
+    def _share(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Loop over the vectors that this thread moves: which of them, and where it lies."""
+        builder, threads = self.builder, self.tiling.threads
+        with builder.loop(self.loads, "load", unroll=True) as load:
+            vector = load * threads + builder.thread
+            with builder.when(vector < self.vectors if self.vectors % threads else None):
+                if not self.along_depth:
+                    across = self.extent // self.width
+                    yield load, vector % across * self.width, vector // across
+                    return
+                # Neighbouring threads cover 8 elements of depth: a whole sector of memory, and no
+                # two in one bank when the vector is stored across rows.
+                run = min(8, self.tiling.depth) // self.width
+                depth = (vector // (run * self.extent) * run + vector % run) * self.width
+                yield load, vector // run % self.extent, depth
+
+    def fetch(self, first_depth: Operand) -> None:
+        builder, evaluator, tile = (
+            self.builder,
+            self.product.evaluator,
+            (self.extent, self.tiling.depth),
+        )
+        with self._share() as (load, outer, depth):
+            at, exists = self.product.load(
+                self.factor,
+                self.first + outer,
+                first_depth + depth,
+                self.width,
+                self.along_depth,
+                tile,
+            )
+            with evaluator.lanes(self.width) as lane:
+                value = evaluator.value(self.factor.node, at(lane))
+                value = value if exists is None else builder.select(exists, value, 0)
+                builder.store(self.fetched, load * self.width + evaluator.lane, value)
+
+    def stage(self, half: Operand) -> None:
+        builder = self.builder
+        with self._share() as (load, outer, depth):
+            start = (half * self.tiling.depth + depth) * self.pitch + outer
+            values = [builder.load(self.fetched, load * self.width + n) for n in range(self.width)]
+            if self.along_depth or self.width == 1:
+                for lane, value in enumerate(values):
+                    builder.store(self.shared, start + lane * self.pitch, value)
+                return
+            for lane in range(0, self.width, self.group):
+                vector = builder.vector(values[lane : lane + self.group])
+                builder.store(self.shared, (start + lane) // self.group, vector)
+
+    def offset(self, thread: Value, part: Operand) -> Value:
+        """Where in the tile a thread's `part`th group of rows or columns starts."""
+        start: Value = thread + part * (self.extent // self.per_thread)
+        return start * self.group
+
+    def read(self, thread: Value, row: Value) -> None:
+        builder = self.builder
+        for part in range(self.per_thread // self.group):
+            at = row * (self.pitch // self.group) + (
+                part * (self.extent // self.per_thread) + thread
+            )
+            vector = builder.load(self.shared, at, self.group)
+            for lane in range(self.group):
+                builder.store(self.fragment, part * self.group + lane, builder.lane(vector, lane))
+
+
+def build(product: Product, tiling: Tiling) -> None:
+    builder = product.builder
+    first_row, first_column = product.launch_tiles(tiling.rows, tiling.columns, tiling.threads)
+    left = _Slab(product, product.left, first_row, tiling)
+    right = _Slab(product, product.right, first_column, tiling)
+    down, across = _thread_position(builder.thread, tiling)
+    zero = builder.literal(0, storage.register_dtype(product.dtype))
+    sums = builder.filled("sums", zero, tiling.thread_rows * tiling.thread_columns)
+
+    for slab in (left, right):
+        slab.fetch(0)
+        slab.stage(0)
+    builder.barrier()
+    steps = -(-product.depth // tiling.depth)
+    count = builder.size(steps)
+    unroll = 1 if builder.ragged(steps, tiling.unroll) else tiling.unroll
+    with (
+        builder.loop(count // unroll, "round", at_most=steps) as outer,
+        builder.loop(unroll, "step", unroll=True) as inner,
+    ):
+        following = outer * unroll + inner + 1
+        half, more = (outer if unroll == 1 else inner) & 1, following < count
+        with builder.when(more):
+            left.fetch(following * tiling.depth)
+            right.fetch(following * tiling.depth)
+        with builder.loop(tiling.depth, "depth", unroll=True) as depth:
+            left.read(down, half * tiling.depth + depth)
+            right.read(across, half * tiling.depth + depth)
+            _accumulate(builder, left.fragment, right.fragment, sums, tiling)
+        with builder.when(more):
+            left.stage(half ^ 1)
+            right.stage(half ^ 1)
+        builder.barrier()
+
+    with (
+        builder.loop(tiling.thread_rows, "row", unroll=True) as row,
+        builder.loop(tiling.thread_columns // right.group, "part", unroll=True) as part,
+    ):
+        product.finish(
+            first_row + left.offset(down, row // left.group) + row % left.group,
+            first_column + right.offset(across, part),
+            right.group,
+            (tiling.rows, tiling.columns),
+            lambda lane: builder.load(
+                sums, row * tiling.thread_columns + part * right.group + lane
+            ),
+        )
+
+
+def _thread_position(thread: Value, tiling: Tiling) -> tuple[Value, Value]:
+    """32 neighbours form a block of 4 by 8, so that their reads of a slab are broadcasts."""
+    across = tiling.columns // tiling.thread_columns
+    if across < 8:
+        return thread // across, thread % across
+    block, within = thread // 32, thread % 32
+    down = block // (across // 8) * 4 + within // 8
+    return down.named("down"), (block % (across // 8) * 8 + within % 8).named("across")
+
+
+def _accumulate(
+    builder: Builder, left: Memory, right: Memory, sums: Memory, tiling: Tiling
+) -> None:
+    with (
+        builder.loop(tiling.thread_rows, "row", unroll=True) as row,
+        builder.loop(tiling.thread_columns, "column", unroll=True) as column,
+    ):
+        slot = row * tiling.thread_columns + column
+        terms = builder.load(left, row), builder.load(right, column), builder.load(sums, slot)
+        builder.store(sums, slot, multiply_add(*terms))

@@ -1,0 +1,196 @@
+"""Kernels in which every element is independent: elementwise work, updates and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.context import KernelBuilder
+from lazyml.codegen.evaluate import Evaluator, trace_views
+from lazyml.codegen.functions import combine
+from lazyml.codegen.program import Memory, Value
+from lazyml.errors import DeviceLimitError
+from lazyml.ir import dtypes
+from lazyml.ir.index import Index, ravel, unravel, variable
+from lazyml.ir.node import Node, Op
+from lazyml.schedule.kernel import Kernel
+
+#: From this many elements, an odd count is worth a vector part and a scalar tail.
+_LARGE = 1 << 16
+#: A subgroup covers several lines that are shorter than this, with no help.
+_SHORTEST_LINE = 24
+
+
+def vector_width(tensors: Iterable[Node], extent: int) -> int:
+    """How many of `extent` elements a thread takes at once: 16 bytes of the widest dtype."""
+    tensors = list(tensors)
+    largest = max(node.size for node in tensors)
+    narrow = all(node.dtype.itemsize <= 2 for node in tensors if 2 * node.size > largest)
+    return next(width for width in (8 if narrow else 4, 4, 1) if extent % width == 0)
+
+
+def _workgroup_size(builder: KernelBuilder) -> int:
+    default = min(256, builder.capabilities.max_workgroup_size)
+    return (
+        default if builder.kernel.leader else builder.choose(default, lambda: (64, 128, 512, 1024))
+    )
+
+
+class _Part(NamedTuple):
+    """A range of the elements of outputs that have one size."""
+
+    outputs: list[Node]
+    start: int
+    vectors: int
+    width: int
+    #: If not 0, the elements form lines of this many vectors, and a workgroup takes a patch.
+    line: int = 0
+
+    def workgroups(self, threads: int) -> int:
+        if not self.line:
+            return -(-self.vectors // threads)
+        down, across = _patch(self, threads)
+        return -(-self.vectors // self.line // down) * -(-self.line // across)
+
+
+def pointwise(builder: KernelBuilder) -> None:
+    """Outputs of different sizes get different ranges of workgroups."""
+    kernel = builder.kernel
+    by_size: dict[int, list[Node]] = {}
+    for node in kernel.outputs:
+        by_size.setdefault(node.size, []).append(node)
+    parts = []
+    for size, outputs in by_size.items():
+        if size >= _LARGE and (line := _transposed_line(kernel, size)):
+            width = vector_width((*kernel.inputs, *outputs), line)
+            parts.append(_Part(outputs, 0, size // width, width, line // width))
+            continue
+        tail = size % 4 if size >= _LARGE else 0
+        width = vector_width((*kernel.inputs, *outputs), size - tail)
+        parts.append(_Part(outputs, 0, (size - tail) // width, width))
+        if tail:
+            parts.append(_Part(outputs, size - tail, tail, 1))
+
+    threads = _workgroup_size(builder)
+    counts = [part.workgroups(threads) for part in parts]
+    thread = builder.launch(sum(counts), threads) * threads + builder.thread
+    for number, part in enumerate(parts):
+        first = sum(counts[:number]) * threads
+        own = thread - builder.size(first) if number else thread
+        # Threads of earlier parts have wrapped around, so one comparison covers both ends.
+        if part.line:
+            with builder.when(own < builder.size(counts[number] * threads)):
+                _run_patch(builder, part, own // threads, threads)
+        else:
+            _run_part(builder, part, own)
+
+
+def _transposed_line(kernel: Kernel, size: int) -> int:
+    """If a view of `size` elements has neighbours in memory far apart in the result: how far."""
+    for view in reversed(kernel.nodes):
+        if view.op is not Op.VIEW or view.size != size:
+            continue
+        at = tuple(variable(f"axis{n}", extent) for n, extent in enumerate(view.shape))
+        source, inner, _ = trace_views(view, at)
+        position = ravel(inner, source.shape)
+        for axis in range(len(at)):
+            line = math.prod(view.shape[axis + 1 :])
+            moves = position.stride(f"axis{axis}") == 1 and 4 * source.size >= size
+            if moves and line >= _SHORTEST_LINE:
+                return line
+    return 0
+
+
+def _patch(part: _Part, threads: int) -> tuple[int, int]:
+    """Lines, and vectors of each: reads run down a patch and writes across it."""
+    across = min(8 if part.width > 1 else 16, threads // 8)
+    return threads // across, across
+
+
+def _run_patch(builder: KernelBuilder, part: _Part, patch: Value, threads: int) -> None:
+    (down, across), lines = _patch(part, threads), part.vectors // part.line
+    patches_across = builder.size(-(-part.line // across))
+    # Neighbours go down as far as 32 bytes reach, the least that memory hands out.
+    run, thread = min(down, max(8, 2 * part.width)), builder.thread
+    line = patch // patches_across * down + thread // (run * across) * run + thread % run
+    vector = patch % patches_across * across + thread // run % across
+    with builder.when(builder.below(line, lines, down), builder.below(vector, part.line, across)):
+        first = builder.bind("line", line, lines) * part.line
+        first = (first + builder.bind("vector", vector, part.line)) * part.width
+        Evaluator(builder).store(part.outputs, lambda lane: first + lane, part.width)
+
+
+def _run_part(builder: KernelBuilder, part: _Part, thread: Value) -> None:
+    with builder.when(thread < builder.size(part.vectors)):
+        first = builder.bind("element", thread, part.vectors) * part.width + part.start
+        Evaluator(builder).store(part.outputs, lambda lane: first + lane, part.width)
+
+
+def _first_element(builder: KernelBuilder, size: int, width: int) -> Index:
+    """Launch a thread per `width` elements, and return the position of this thread's first."""
+    threads, vectors = _workgroup_size(builder), size // width
+    thread = builder.launch(-(-vectors // threads), threads) * threads + builder.thread
+    with builder.when(thread >= builder.size(vectors)):
+        builder.finish()
+    return builder.bind("element", thread, vectors) * width
+
+
+def update(builder: KernelBuilder) -> None:
+    """The output is the storage of the base, so only the slice is touched."""
+    (node,) = builder.kernel.outputs
+    _, values, *offsets = node.inputs
+    width = vector_width([values], values.size)
+    first, evaluator = _first_element(builder, values.size, width), Evaluator(builder)
+    starts = evaluator.offsets(node, offsets)
+    array = evaluator.result_arrays([node], width)[node]
+    with evaluator.lanes(width) as lane:
+        at = unravel(first + lane, values.shape)
+        builder.store(array, evaluator.lane, evaluator.value(values, at))
+    evaluator.write(node, array, ravel(node.arg.apply(at, starts)[0], node.shape))
+
+
+def scatter(builder: KernelBuilder) -> None:
+    (node,) = builder.kernel.outputs
+    _, values, *indices = node.inputs
+    at, evaluator = (
+        unravel(_first_element(builder, values.size, 1), values.shape),
+        Evaluator(builder),
+    )
+    target = evaluator.addressed(node.arg, node, at, [evaluator.value(i, at) for i in indices])
+    position, value = builder.index(ravel(target, node.shape)), evaluator.value(values, at)
+    if node.arg.combine == "store":
+        builder.store(builder.outputs[node], position, storage.encode(value, node.dtype))
+    else:
+        _combine_atomically(builder, node.arg.combine, builder.outputs[node], position, value)
+
+
+def _combine_atomically(
+    builder: KernelBuilder, how: str, buffer: Memory, position: Value, value: Value
+) -> None:
+    dtype, limits = value.dtype, builder.capabilities
+    if dtype.itemsize == 8 and not limits.wide_atomics:
+        if how != "add" or dtype.is_float:
+            raise DeviceLimitError(
+                f"the device has no 64-bit atomics, so it cannot scatter {dtype} with {how}"
+            )
+        # Each addition that wraps the low word carries, whatever the order of the additions.
+        low, high = value.to(dtypes.uint32), (value >> 32).to(dtypes.uint32)
+        carry = builder.atomic(how, buffer, position * 2, low) + low < low
+        builder.atomic(how, buffer, position * 2 + 1, high + carry.to(dtypes.uint32))
+        return
+    if (dtype.is_integer and how != "multiply") or (
+        dtype is dtypes.float32 and how == "add" and limits.float_atomics
+    ):
+        builder.atomic(how, buffer, position, value)
+        return
+    word = dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
+    guess = builder.variable("expected", builder.literal(0, word))
+    with builder.loop(None, "attempt"):
+        expected = builder.load(guess)
+        wanted = combine(how, expected.bitcast(dtype), value).bitcast(word)
+        found = builder.atomic("compare_swap", buffer, position, expected, wanted)
+        with builder.when(found.equals(expected)):
+            builder.leave()
+        builder.store(guess, None, found)

@@ -1,0 +1,194 @@
+"""What the matmul templates share: the operands' layouts, the order of tiles, and the epilogue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from lazyml.codegen import storage
+from lazyml.codegen.context import KernelBuilder
+from lazyml.codegen.evaluate import Coordinates, Evaluator, trace_views
+from lazyml.codegen.program import Value
+from lazyml.ir import index
+from lazyml.ir.index import ZERO, Index, ravel, unravel
+from lazyml.ir.node import Node, Op
+
+#: Workgroups that run together cover this many rows of tiles, so that they share the L2 cache.
+_BAND = 16
+#: The extra time of a tile that has a compute unit to itself.
+_ALONE = 0.4
+
+#: A tiling, whose first two fields are its rows and columns.
+T = TypeVar("T", bound=tuple[int, ...])
+
+
+@dataclass
+class Factor:
+    """One side of a product, addressed by its outer coordinate (row or column) and by depth."""
+
+    node: Node
+    is_left: bool
+
+    @property
+    def extent(self) -> int:
+        return self.node.shape[-2 if self.is_left else -1]
+
+    @property
+    def depth(self) -> int:
+        return self.node.shape[-1 if self.is_left else -2]
+
+    def at(self, batch: Coordinates, outer: Index, depth: Index) -> Coordinates:
+        return (*batch, outer, depth) if self.is_left else (*batch, depth, outer)
+
+    def _step_in_memory(self, along_depth: bool) -> float:
+        """The distance between the first two elements along one axis."""
+        pair = index.variable("pair", min(2, self.depth if along_depth else self.extent))
+        node, at = (
+            self.node,
+            self.at(
+                (ZERO,) * (len(self.node.shape) - 2),
+                *((ZERO, pair) if along_depth else (pair, ZERO)),
+            ),
+        )
+        while True:
+            node, at, _ = trace_views(node, at)
+            if node.op is not Op.ELEMENTWISE:
+                return abs(ravel(at, node.shape).stride("pair") or 0) or float("inf")
+            node = node.inputs[0]
+
+    @property
+    def runs_along_depth(self) -> bool:
+        """Whether its neighbours in memory differ in depth, and not in the outer coordinate."""
+        return self._step_in_memory(True) <= self._step_in_memory(False)
+
+
+class Product:
+    def __init__(self, builder: KernelBuilder) -> None:
+        node = builder.kernel.leader
+        assert node is not None
+        self.builder = builder
+        self.evaluator = Evaluator(builder)
+        self.node = node
+        self.left, self.right = Factor(node.inputs[0], True), Factor(node.inputs[1], False)
+        self.dtype = node.inputs[0].dtype
+        self.rows, self.columns, self.depth = self.left.extent, self.right.extent, self.left.depth
+        self.batches = node.size // (self.rows * self.columns)
+        self.batch: Coordinates = ()
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return self.batches * -(-self.rows // rows) * -(-self.columns // columns)
+
+    def fastest(self, rates: Mapping[T, float]) -> T:
+        """The tiling that should finish first, given how fast each runs on a full device.
+
+        The last compute unit to finish sets the time. Two tiles at once keep a unit busy, and one
+        that runs alone takes longer than its share.
+        """
+
+        def time(tiling: T) -> float:
+            rows, columns = tiling[:2]
+            turns = -(-self.tiles(rows, columns) // self.builder.capabilities.compute_units)
+            return (turns + _ALONE * (turns % 2)) * rows * columns / rates[tiling]
+
+        return min(rates, key=time)
+
+    def is_plausible(self, rows: int, columns: int) -> bool:
+        """Whether tiles of this shape are worth timing."""
+        units = self.builder.capabilities.compute_units
+        if rows * columns < 64 * 64:
+            return self.tiles(64, 64) < 4 * units
+        oversized = rows > max(64, 2 * self.rows) or columns > max(64, 2 * self.columns)
+        return not oversized and 4 * self.tiles(rows, columns) >= min(units, self.tiles(32, 32))
+
+    def launch(self, per_batch: int, threads: int) -> Value:
+        """Launch `per_batch` workgroups a matrix, and return this one's number among them."""
+        builder = self.builder
+        workgroup = builder.launch(self.batches * per_batch, threads)
+        if self.batches == 1:
+            self.batch = (ZERO,) * (len(self.node.shape) - 2)
+            return workgroup
+        count = builder.size(per_batch)
+        batch = builder.bind("batch", workgroup // count, self.batches)
+        self.batch = unravel(batch, self.node.shape[:-2])
+        return workgroup % count
+
+    def launch_tiles(self, rows: int, columns: int, threads: int) -> tuple[Value, Value]:
+        """Launch a workgroup per tile, and return the first row and column of this one's."""
+        builder = self.builder
+        down, across = -(-self.rows // rows), -(-self.columns // columns)
+        tile = self.launch(down * across, threads)
+        if down <= _BAND and not builder.generic:
+            row, column = tile % down, tile // down
+        else:
+            band = builder.size(_BAND * across)
+            first = tile // band * _BAND
+            ragged = builder.ragged(down, _BAND)
+            height = builder.apply("min", builder.size(down) - first, _BAND) if ragged else _BAND
+            row, column = first + tile % band % height, tile % band // height
+        return (row * rows).named("first_row"), (column * columns).named("first_column")
+
+    def position(self, row: Index, column: Index) -> Index:
+        return ravel((*self.batch, row, column), self.node.shape)
+
+    def provide(self, total: Callable[[], Value], rounded: bool = False) -> None:
+        """Tell the epilogue where the accumulated value of the element at hand is."""
+        dtype, computed = self.node.dtype, self.evaluator.computed
+        computed[self.node] = total if rounded else lambda: storage.normalise(total(), dtype)
+
+    def finish(
+        self,
+        row: Value,
+        column: Value,
+        lanes: int,
+        tile: tuple[int, int],
+        total: Callable[[Value], Value],
+        rounded: bool = False,
+    ) -> None:
+        """Run the epilogue on `lanes` neighbours in a row, whose sums are `total(lane)`."""
+        builder, evaluator = self.builder, self.evaluator
+        width = next(
+            width for width in (lanes, 4, 2, 1) if self.columns % width == 0 and width <= lanes
+        )
+        with builder.loop(lanes // width, "part", unroll=True) as part:
+            first = column + part * width
+            row_exists = builder.below(row, self.rows, tile[0])
+            with builder.when(row_exists, builder.below(first, self.columns, tile[1])):
+                start = builder.bind("column", first // width, self.columns // width) * width
+                position = self.position(builder.bind("row", row, self.rows), start)
+                self.provide(lambda: total(part * width + evaluator.lane), rounded)
+                evaluator.store(builder.kernel.outputs, lambda lane: position + lane, width)
+
+    def load(
+        self,
+        factor: Factor,
+        outer: Value,
+        depth: Value,
+        width: int,
+        along_depth: bool,
+        tile: tuple[int, int],
+    ) -> tuple[Callable[[Index], Coordinates], Value | None]:
+        """The coordinates of a vector that starts at (outer, depth), in tiles of that shape.
+
+        Past the outer edge it repeats the last, which only reaches results that are not stored.
+        Past the depth the caller must use zeros: the second result tells whether it is inside.
+        """
+        builder = self.builder
+        outer_width, depth_width = (1, width) if along_depth else (width, 1)
+        first_outer = outer_width * builder.clamp(
+            "outer", outer // outer_width, factor.extent // outer_width, tile[0] // outer_width
+        )
+        first_depth = depth_width * builder.clamp(
+            "depth", depth // depth_width, self.depth // depth_width, tile[1] // depth_width
+        )
+
+        def at(lane: Index) -> Coordinates:
+            if along_depth:
+                return factor.at(self.batch, first_outer, first_depth + lane)
+            return factor.at(self.batch, first_outer + lane, first_depth)
+
+        return at, builder.below(depth, self.depth, tile[1])
+
+
+def multiply_add(a: Value, b: Value, total: Value) -> Value:
+    return a.builder.apply("fma", a, b, total) if a.dtype.is_float else a * b + total

@@ -1,0 +1,206 @@
+"""The row kernel: reductions over the same rows, and the elementwise work between and after them.
+
+A team of threads sweeps each row once per level of dependence between reductions. What one sweep
+has loaded or computed for an element stays in registers for the next, if the row is short enough.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.context import KernelBuilder
+from lazyml.codegen.evaluate import Evaluator, Request
+from lazyml.codegen.functions import combine
+from lazyml.codegen.program import Block, Declare, Memory, Store, Value
+from lazyml.codegen.templates.pointwise import vector_width
+from lazyml.codegen.templates.team import Teams, power_of_two_above, power_of_two_below
+from lazyml.ir.elementwise import identity
+from lazyml.ir.frame import Frame
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node, Op
+
+#: The most elements of a row that one thread keeps between sweeps.
+_MAX_KEPT = 32
+#: Vectors that a thread has in flight, which it takes to saturate memory.
+_IN_FLIGHT = 4
+_COLUMN = "column"
+
+
+def choose_teams(builder: KernelBuilder, rows: int, vectors: int, adjacent: bool) -> Teams:
+    """Teams for `rows` rows that take `vectors` loads each."""
+    limits = builder.capabilities
+    most = power_of_two_below(min(limits.max_workgroup_size, limits.max_shared_bytes // 32))
+    most = min(most, 64) if limits.emulated else most
+    if builder.generic:
+        size = (32 if vectors <= 1024 else 256) if adjacent else 16
+        size = min(size, most)
+        return Teams(builder, size, max(1, min(128 if adjacent else 256, most) // size), adjacent)
+    # With little work, more threads shorten the wait. With much, fewer threads combine less often.
+    busy = rows * vectors >= 2048 * limits.compute_units
+    size = power_of_two_above(-(-vectors // (_IN_FLIGHT if busy else 1)))
+    if adjacent:
+        crowded = rows >= 4 * limits.compute_units and vectors > 8192
+        size = min(max(size, min(power_of_two_above(vectors), 4)), 512 if crowded else 1024, most)
+        return Teams(builder, size, max(1, min(128, most) // size), True)
+    threads = min(256, most)
+    count = min(power_of_two_above(rows), 32 if rows >= 32 * limits.compute_units else 8, threads)
+    size = 1 if busy and vectors <= 4 * _IN_FLIGHT else min(size, threads // count)
+    return Teams(builder, size, min(power_of_two_above(rows), threads // size), False)
+
+
+class _Shape(NamedTuple):
+    team_size: int
+    teams: int
+
+
+def tuned(default: Teams, vectors: int) -> Teams:
+    """`default`, or the teams that tuning found faster for rows of that many loads."""
+
+    def others() -> list[_Shape]:
+        sizes = [1 << n for n in range(11) if vectors / 256 <= 1 << n < 2 * vectors]
+        return [
+            _Shape(n, total // n)
+            for total in (64, 128, 256, 512, 1024)
+            for n in sizes
+            if n <= total
+        ]
+
+    chosen = default.builder.choose(_Shape(default.size, default.count), others)
+    return Teams(default.builder, *chosen, default.adjacent)
+
+
+class _Sweep(NamedTuple):
+    blocks: set[Block]
+    innermost: Block
+    slot: Value
+
+
+def row_kernel(builder: KernelBuilder) -> None:
+    _RowKernel(builder).build()
+
+
+class _RowKernel:
+    def __init__(self, builder: KernelBuilder) -> None:
+        self.builder = builder
+        self.evaluator = Evaluator(builder)
+        kernel = builder.kernel
+        self.frame: Frame = kernel.frame
+        self.along = self.frame.rows_are_contiguous
+        #: Lanes run along a row where that is contiguous, and otherwise across neighbouring rows.
+        self.width = vector_width((*kernel.inputs, *kernel.outputs), self.frame.shape[-1])
+        self.row_width = 1 if self.along else self.width
+        self.rows = self.frame.rows // self.row_width
+        self.vectors = self.frame.length * self.row_width // self.width
+        self.teams = tuned(choose_teams(builder, self.rows, self.vectors, self.along), self.vectors)
+        self.steps = -(-self.vectors // self.teams.size)
+        self.keeps = not builder.generic and self.steps * self.width <= _MAX_KEPT
+
+        workgroup = builder.launch(-(-self.rows // self.teams.count), self.teams.threads)
+        row = workgroup * self.teams.count + self.teams.team
+        self.row_exists = builder.below(row, self.rows, self.teams.count)
+        self.first_row = builder.clamp("row", row, self.rows, self.teams.count) * self.row_width
+        self.sweeps: list[_Sweep] = []
+        self.kept: dict[Value, Memory] = {}
+        self.evaluator.recall = self._recall
+
+    def build(self) -> None:
+        kernel = self.builder.kernel
+        # How many sweeps must have ended before a node is known.
+        level: dict[Node, int] = {}
+        for node in kernel.nodes:
+            below = max((level[source] for source in node.inputs), default=0)
+            level[node] = below + (node.op is Op.REDUCE)
+        per_row = [node for node in kernel.outputs if node.size == self.frame.rows]
+        for number in range(max(level.values()) + 1):
+            reductions = [n for n in kernel.nodes if n.op is Op.REDUCE and level[n] == number + 1]
+            outputs = [n for n in kernel.outputs if n not in per_row and level[n] == number]
+            if reductions or outputs:
+                self._sweep(reductions, outputs)
+        if per_row:
+            with self.builder.when(self.teams.is_first_member, self.row_exists):
+                self.evaluator.store(per_row, lambda lane: self.first_row + lane, self.row_width)
+
+    @contextlib.contextmanager
+    def _steps(self) -> Iterator[tuple[Value, Index, Value | None]]:
+        """Loop over a thread's vectors: the step, the vector's number, and whether it exists."""
+        builder, size = self.builder, self.teams.size
+        unrolled = self.steps if self.keeps else _IN_FLIGHT
+        rounds = -(-self.steps // unrolled)
+        with (
+            builder.loop(builder.size(rounds), "round", at_most=rounds) as outer,
+            builder.loop(unrolled, "step", unroll=True) as step,
+        ):
+            vector = (outer * unrolled + step) * size + self.teams.member
+            exists = builder.below(vector, self.vectors, size * unrolled)
+            yield (
+                step,
+                builder.clamp(_COLUMN, vector, self.vectors, size * unrolled, unique=False),
+                exists,
+            )
+
+    def _sweep(self, reductions: list[Node], outputs: list[Node]) -> None:
+        builder, evaluator = self.builder, self.evaluator
+        starts = {
+            node: builder.literal(
+                identity(node.arg.combine, node.dtype), storage.register_dtype(node.dtype)
+            )
+            for node in reductions
+        }
+        partials = {node: builder.filled(node.label, starts[node], self.width) for node in starts}
+        with self._steps() as (step, vector, exists):
+            arrays, outer = evaluator.result_arrays(outputs, self.width), builder.block
+            with evaluator.lanes(self.width) as lane:
+                if self.along:
+                    position = self.frame.position(self.first_row, vector * self.width + lane)
+                else:
+                    position = self.frame.position(self.first_row + lane, vector)
+                if self.keeps and builder.block is not builder.body:
+                    slot = step * self.width + evaluator.lane
+                    self.sweeps.append(_Sweep({outer, builder.block}, builder.block, slot))
+                for node, partial in partials.items():
+                    value = evaluator.flat(node.inputs[0], position)
+                    value = value if exists is None else builder.select(exists, value, starts[node])
+                    total = combine(node.arg.combine, builder.load(partial, evaluator.lane), value)
+                    builder.store(partial, evaluator.lane, total)
+                for node, array in arrays.items():
+                    builder.store(array, evaluator.lane, evaluator.flat(node, position))
+            if arrays:
+                with builder.when(exists, self.row_exists):
+                    for node, array in arrays.items():
+                        evaluator.write(node, array, position)
+        for node, partial in partials.items():
+            self._finish(node, partial)
+
+    def _finish(self, node: Node, partial: Memory) -> None:
+        """Combine the threads' partial results, and hand the evaluator the total."""
+        builder, how = self.builder, node.arg.combine
+        if not self.along:
+            self.teams.combine(how, partial)
+            self.evaluator.computed[node] = lambda: storage.normalise(
+                builder.load(partial, self.evaluator.lane), node.dtype
+            )
+            return
+        values = [builder.load(partial, lane) for lane in range(self.width)]
+        while len(values) > 1:
+            values = [combine(how, *pair) for pair in zip(values[::2], values[1::2], strict=True)]
+        single = builder.filled(f"row_{node.label}", values[0], 1)
+        self.teams.combine(how, single)
+        total = storage.normalise(builder.load(single, 0), node.dtype).named(node.label)
+        self.evaluator.computed[node] = lambda: total
+
+    def _recall(self, request: Request, value: Value) -> Value | None:
+        """Reach back into the sweep that made `value`, and have it keep it for this one."""
+        builder = self.builder
+        earlier = next((sweep for sweep in self.sweeps if value.block in sweep.blocks), None)
+        if earlier is None or builder.block is not self.sweeps[-1].innermost:
+            return None
+        if not any(_COLUMN in coordinate.names for coordinate in request.at):
+            return None
+        if value not in self.kept:
+            array = self.kept[value] = Memory("kept", value.type, "local", self.steps * self.width)
+            builder.body.statements.insert(0, Declare(array))
+            earlier.innermost.statements.append(Store(array, earlier.slot, value, value.type))
+        return builder.load(self.kept[value], self.sweeps[-1].slot)

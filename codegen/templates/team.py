@@ -1,0 +1,172 @@
+"""Teams: the threads of a workgroup that work on one row, and how they combine their values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazyml.codegen.context import KernelBuilder
+from lazyml.codegen.functions import combine
+from lazyml.codegen.program import Memory, Value
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType
+
+#: Up to this many partial results, every thread reads them all, which saves a tree's barriers.
+_READ_ALL = 16
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_of_two_below(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1
+
+
+@dataclass
+class Teams:
+    """`count` teams of `size` threads each. Both are powers of two."""
+
+    builder: KernelBuilder
+    size: int
+    count: int
+    #: Whether a team's threads are neighbours. Otherwise neighbours belong to neighbouring teams.
+    adjacent: bool
+
+    def __post_init__(self) -> None:
+        self._scratch: dict[DType, Memory] = {}
+
+    @property
+    def threads(self) -> int:
+        return self.size * self.count
+
+    @property
+    def team(self) -> Value:
+        thread = self.builder.thread
+        if self.count == 1:
+            return self.builder.coerce(0)
+        return thread // self.size if self.adjacent else thread % self.count
+
+    @property
+    def member(self) -> Value:
+        thread = self.builder.thread
+        if self.size == 1:
+            return self.builder.coerce(0)
+        return (
+            thread % self.size
+            if self.adjacent and self.count > 1
+            else thread // (1 if self.adjacent else self.count)
+        )
+
+    @property
+    def is_first_member(self) -> Value | None:
+        return self.member.equals(0) if self.size > 1 else None
+
+    @property
+    def _spacing(self) -> int:
+        return 1 if self.adjacent else self.count
+
+    @property
+    def shuffled(self) -> int:
+        """How many consecutive members share a subgroup."""
+        subgroup = self.builder.capabilities.subgroup_size
+        if self.threads % subgroup:
+            return 1
+        return max(1, min(self.size, subgroup // self._spacing))
+
+    def share_out(self, partial: Memory) -> Memory:
+        """Sum each element of an array over the team, for one member in `min(length, shuffled)`.
+
+        With `n` for that number, the result's element `i` is the sum of the elements
+        `i * n + member % n`. Each exchange halves what a thread holds, so few are needed. The
+        length is a power of two, and adjacent teams that span subgroups must be alone.
+        """
+        builder, shuffled = self.builder, self.shuffled
+        if shuffled == 1:
+            self.combine("add", partial)
+            return partial
+        values = [builder.load(partial, at) for at in range(partial.length or 1)]
+        for step in range(shuffled.bit_length() - 1):
+            if len(values) == 1:
+                pairs = [(values[0], values[0])]
+            else:
+                odd = (self.member & 1 << step).differs(0)
+                pairs = [
+                    (builder.select(odd, second, first), builder.select(odd, first, second))
+                    for first, second in zip(values[::2], values[1::2], strict=True)
+                ]
+            mask = self._spacing << step
+            values = [kept + builder.shuffle_xor(sent, mask) for kept, sent in pairs]
+        result = builder.local("totals", partial.type, len(values))
+        for at, value in enumerate(values):
+            builder.store(result, at, value)
+        if shuffled < self.size:
+            assert self.count == 1 or not self.adjacent
+            across = Teams(builder, self.size // shuffled, self.count * shuffled, adjacent=False)
+            across.combine("add", result)
+        return result
+
+    def combine(self, how: str, partial: Memory) -> None:
+        """Replace each element of a thread's array by its combination over the team."""
+        builder, length = self.builder, partial.length or 1
+        spacing, shuffled = self._spacing, self.shuffled
+        if shuffled > 1:
+            with builder.loop(length, unroll=True) as at:
+                value = builder.load(partial, at)
+                for step in range(shuffled.bit_length() - 1):
+                    value = combine(how, value, builder.shuffle_xor(value, spacing << step))
+                builder.store(partial, at, value)
+        if shuffled < self.size:
+            assert isinstance(partial.type, DType)
+            slots = self.count * (self.size // shuffled) * max(partial.type.itemsize, 4)
+            # Half of the shared memory is left for the scratch arrays of other dtypes.
+            batch = min(
+                length, power_of_two_below(builder.capabilities.max_shared_bytes // 4 // slots)
+            )
+            for start in range(0, length, batch):
+                self._through_shared(
+                    how, partial, range(start, min(start + batch, length)), shuffled
+                )
+
+    def _through_shared(self, how: str, partial: Memory, elements: range, shuffled: int) -> None:
+        builder, parts, dtype = self.builder, self.size // shuffled, partial.type
+        assert isinstance(dtype, DType)
+        stored = dtypes.uint32 if dtype is dtypes.bool else dtype
+        scratch = self._scratch_array(stored, len(elements) * parts * self.count)
+        part = self.member // shuffled
+        leads = (self.member % shuffled).equals(0) if shuffled > 1 else None
+
+        def slot(element: Value, part: Value | int) -> Value:
+            return (element * parts + part) * self.count + self.team
+
+        def read(element: Value, part: Value | int) -> Value:
+            return builder.load(scratch, slot(element, part)).to(dtype)
+
+        with builder.when(leads), builder.loop(len(elements), unroll=True) as at:
+            builder.store(
+                scratch, slot(at, part), builder.load(partial, at + elements.start).to(stored)
+            )
+        builder.barrier()
+        remaining = parts
+        while remaining > _READ_ALL:
+            remaining //= 2
+            with (
+                builder.when(leads, part < remaining),
+                builder.loop(len(elements), unroll=True) as at,
+            ):
+                merged = combine(how, read(at, part), read(at, part + remaining))
+                builder.store(scratch, slot(at, part), merged.to(stored))
+            builder.barrier()
+        with builder.loop(len(elements), unroll=True) as at:
+            total = builder.variable("total", read(at, 0))
+            with builder.loop(remaining - 1, "part", unroll=True) as other:
+                builder.store(total, None, combine(how, builder.load(total), read(at, other + 1)))
+            builder.store(partial, at + elements.start, builder.load(total))
+
+    def _scratch_array(self, dtype: DType, length: int) -> Memory:
+        if dtype not in self._scratch:
+            self._scratch[dtype] = self.builder.shared("partials", dtype, length)
+        else:
+            self.builder.barrier()  # others may still be reading its last contents
+        scratch = self._scratch[dtype]
+        scratch.length = max(scratch.length or 0, length)
+        return scratch

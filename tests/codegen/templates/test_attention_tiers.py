@@ -1,0 +1,74 @@
+"""Every attention template against PyTorch. A tier that the device lacks is skipped."""
+
+import itertools
+
+import pytest
+
+import lazyml as lm
+from tests.support.attention import TIERS, Case, check, on_tier
+
+QUICK = [
+    Case(37, 50, 24, batch=2, heads=4, key_heads=2, causal=True, offset=2),
+    Case(32, 32, value_depth=8, mask="huge"),
+]
+MORE = [
+    Case(64, 64, causal=True),
+    Case(21, 70, 8, causal=True, mask="padding", batch=2),
+    Case(45, 19, 7, value_depth=5, mask="bool", scale=-0.4),
+    Case(20, 33, causal=True, offset=-9, mask="additive", key_heads=1),
+    Case(8, 1100, heads=1, causal=True, offset=1000),
+    Case(1100, 6, heads=2, key_heads=1),
+]
+#: Sizes that reach the tilings, the unrolled loops and the pieces of a real GPU.
+LARGE = [
+    *(Case(n, n, 64, batch=2, causal=c) for n, c in itertools.product((512, 333), (False, True))),
+    *(Case(200, 290, depth, causal=True, offset=70) for depth in (32, 80, 128, 256)),
+    *(Case(150, 400, 64, mask=mask, batch=2) for mask in ("bool", "padding", "additive")),
+    Case(256, 640, 96, value_depth=160, heads=6, key_heads=2, causal=True),
+    Case(700, 130, 64, heads=4, key_heads=1, causal=True, mask="padding"),
+    Case(1024, 1024, 64, batch=3, heads=8, causal=True),
+    Case(128, 128, 64, batch=24, heads=12),
+]
+DECODING = [
+    Case(1, 256, 64, heads=3, causal=True, offset=128),
+    Case(3, 90, 20, value_depth=7, heads=6, key_heads=2, batch=2, causal=True, offset=-1),
+    Case(2, 5000, 32, heads=2, key_heads=1, mask="huge"),
+    Case(1, 2100, 256, heads=1, causal=True, offset=3),
+    Case(1, 40, 128, heads=8, key_heads=2, batch=70, mask="padding"),
+    Case(4, 1, 1, mask="bool"),
+]
+
+
+def _check(tier, case, dtype):
+    with on_tier(tier, dtype) as device:
+        if device.capabilities.emulated and case in LARGE:
+            pytest.skip("too large for a software driver")
+        names = check(case, dtype)
+    assert {"attention", "attention_grad"} <= names
+    assert not any("matmul" in name for name in names)
+
+
+@pytest.mark.parametrize("case", QUICK, ids=str)
+@pytest.mark.parametrize("tier", TIERS)
+def test_output_and_gradients_match_pytorch(tier, case):
+    _check(tier, case, lm.float16)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", MORE + LARGE, ids=str)
+@pytest.mark.parametrize("tier", TIERS)
+def test_output_and_gradients_match_pytorch_over_shapes_and_masks(tier, case):
+    _check(tier, case, lm.float32 if tier == "registers" else lm.float16)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [QUICK[0], LARGE[1], LARGE[6]], ids=str)
+@pytest.mark.parametrize("tier", TIERS)
+def test_bfloat16_matches_pytorch(tier, case):
+    _check(tier, case, lm.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [lm.float32, lm.float16], ids=str)
+@pytest.mark.parametrize("case", DECODING, ids=str)
+def test_decoding_matches_pytorch(vulkan, case, dtype):
+    assert "attention" in check(case, dtype, gradients=False)

@@ -1,0 +1,80 @@
+"""CUDA has no software driver, so without a GPU its kernels are only compiled."""
+
+import os
+
+import numpy as np
+import pytest
+
+import lazyml as lm
+import lazyml.nn.functional as F
+from lazyml.cli.self_test import PROGRAMS
+from lazyml.runtime.compiled import CompiledDevice
+from lazyml.runtime.device import DeviceInfo
+from lazyml.runtime.numpy.device import NumpyDevice
+from tests.support import kernels
+
+if not os.environ.get("CI"):
+    pytest.importorskip("cuda.bindings.nvrtc")
+
+from lazyml.codegen.printers.cuda import print_cuda
+from lazyml.runtime.cuda.capabilities import capabilities
+from lazyml.runtime.cuda.nvrtc import Compiler
+
+
+class Unplugged(CompiledDevice):
+    """Plans and compiles as a card of some architecture would. Its memory is the host's."""
+
+    print = staticmethod(print_cuda)
+
+    def __init__(self, architecture):
+        limits = capabilities(architecture // 10, 16, 64 << 10, 1 << 30)
+        super().__init__(DeviceInfo("cuda", 0, "none", "discrete"), limits)
+        self.compiler = Compiler(architecture)
+        self.pool = NumpyDevice(lm.get_device("numpy").info).pool
+
+    def compile(self, source, program):
+        return self.compiler.compile(source)
+
+    def _nothing(self, *arguments):
+        pass
+
+    record = upload = download = synchronize = take_fault = _nothing
+
+
+@pytest.fixture(params=[80, 90])
+def compile_for(request):
+    def compile_for(*tensors):
+        steps = lm.schedule(*tensors).plan.steps
+        programs = {n: device.lower(step.kernel) for n, step in enumerate(steps)}
+        binaries = [dispatch.binary for dispatch in device.build(programs).values()]
+        assert binaries and all(binary.startswith(b"\x7fELF") for binary in binaries)
+        return "\n".join(map(device.text_of, programs.values()))
+
+    with lm.default_device(Unplugged(request.param)) as device:
+        yield compile_for
+
+
+def given(*shape, dtype=lm.float32):
+    return lm.asarray(np.zeros(shape), dtype)
+
+
+def test_every_kind_of_kernel(compile_for):
+    x, y = given(48, 64), given(48, 64)
+    others = [lm.sort(x), lm.cumsum(x, 1), given(1, 64) @ y.T, x.astype(lm.posit(16, 1)) * 3]
+    compile_for(*(program(x, y) for program, _ in PROGRAMS.values()), *others)
+
+
+def test_products_use_the_matrix_instructions(compile_for):
+    a, image = given(1024, 512, dtype=lm.float16), given(4, 32, 20, 20, dtype=lm.float16)
+    assert "mma.sync" in compile_for(a @ a.T)
+    assert "mma.sync" in compile_for(F.conv2d(image, given(64, 32, 3, 3, dtype=lm.float16)))
+
+
+def test_opencl_c_of_users(compile_for):
+    x, posits = given(3, 4, 8), given(8, dtype=lm.posit(16, 1))
+    compile_for(
+        kernels.axpy(2.0, x, x),
+        kernels.blocks(x, grid=(8, 4, 3), workgroup=(4, 4)),
+        kernels.vectors(x, grid=24),
+        kernels.abstract(posits, posits, constants={"T": posits.dtype}),
+    )
