@@ -1,0 +1,192 @@
+"""What the back ends that compile kernels share: lowering, caching, and when to specialise.
+
+A kernel is first built for its exact sizes. Once a plan has turned up with a few sets of sizes,
+further sizes share generic builds, until they have run often enough to earn exact ones. Generic
+kernels add in another order. Counting whole plans means that a loop with fixed shapes never gets
+them, so its bits do not depend on what else the process has run.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from lazyml.codegen.context import Chooser, take_default
+from lazyml.codegen.custom import CustomProgram, is_custom, lower_custom
+from lazyml.codegen.lowering import lower
+from lazyml.codegen.program import Program
+from lazyml.errors import CompileError, DeviceLimitError
+from lazyml.ir.capabilities import Capabilities
+from lazyml.runtime import settings
+from lazyml.runtime.counters import totals
+from lazyml.runtime.device import Device, DeviceInfo, Executable
+from lazyml.runtime.diagnostics import compile_error
+from lazyml.runtime.host_steps import on_host
+from lazyml.runtime.progress import with_progress
+from lazyml.runtime.tuning import Tuner
+from lazyml.schedule.cost import bytes_moved, flops
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Plan, Step
+
+_EXACT_SIZES = 3
+_MAX_KERNELS = 4096
+#: A plan gets exact kernels after this many runs, or sooner if they would take about this long.
+_HOT_RUNS = 24
+_HOT_SECONDS = 0.01
+
+T = TypeVar("T")
+#: Pairs of positions among a kernel's buffers: an input, and an output that is the same bytes.
+Aliases = tuple[tuple[int, int], ...]
+
+
+class _Recent(Generic[T]):
+    """A mapping that forgets what was least recently used."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, T] = OrderedDict()
+
+    def get(self, key: Hashable) -> T | None:
+        if key in self._entries:
+            self._entries.move_to_end(key)
+        return self._entries.get(key)
+
+    def put(self, key: Hashable, value: T) -> None:
+        self._entries[key] = value
+        if len(self._entries) > _MAX_KERNELS:
+            self._entries.popitem(last=False)
+
+
+class Dispatch(NamedTuple):
+    """How to run one step. Its arguments: reads, writes, the fault word, scalars, then sizes."""
+
+    #: What `CompiledDevice.compile` returned.
+    binary: Any
+    #: The workgroups, and the threads of each, in three dimensions.
+    extents: tuple[tuple[int, ...], tuple[int, ...]]
+    checks_indices: bool
+    sizes: tuple[int, ...]
+
+
+class CompiledDevice(Device):
+    #: Names the driver's version, for which tuning results hold.
+    driver: Hashable = None
+
+    def __init__(self, info: DeviceInfo, capabilities: Capabilities) -> None:
+        super().__init__(info, capabilities)
+        self._exact: _Recent[Dispatch] = _Recent()
+        self._binaries: _Recent[Any] = _Recent()
+        self._sightings: _Recent[int] = _Recent()
+
+    @abc.abstractmethod
+    def print(self, program: Program) -> str:
+        """Spell a program in this back end's language."""
+
+    @abc.abstractmethod
+    def compile(self, source: str, program: Program) -> Any:
+        """Build a kernel. Several threads call this at once."""
+
+    @abc.abstractmethod
+    def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable: ...
+
+    def software(self) -> dict[str, str]:
+        parts = self.driver if isinstance(self.driver, tuple) else (self.driver,)
+        return {"driver": ", ".join(map(str, parts))}
+
+    def aliases(self, step: Step) -> Aliases:
+        """Those that the step's kernel must be built for. Most languages need not know of any."""
+        return ()
+
+    def lower(
+        self,
+        kernel: Kernel,
+        generic: bool = False,
+        aliases: Aliases = (),
+        chooser: Chooser | None = None,
+    ) -> Program:
+        if is_custom(kernel):
+            return lower_custom(kernel, self.info.backend, self.capabilities)
+        if chooser is None and not generic:
+            with contextlib.suppress(DeviceLimitError):  # a winner at other sizes may not fit these
+                return lower(kernel, self.capabilities, False, self.tuner.chooser(kernel))
+        return lower(kernel, self.capabilities, generic, chooser or take_default)
+
+    @functools.cached_property
+    def tuner(self) -> Tuner:
+        return Tuner(self)
+
+    def source(self, kernel: Kernel) -> str:
+        if on_host(kernel):
+            return f"// {kernel.name} runs on the host\n"
+        return self.text_of(self.lower(kernel))
+
+    def text_of(self, program: Program) -> str:
+        return program.source if isinstance(program, CustomProgram) else self.print(program)
+
+    def prepare(self, plan: Plan, specialise: bool) -> Executable:
+        keys = [(step.kernel.signature, self.aliases(step)) for step in plan.steps]
+        kernels = {key: step.kernel for key, step in zip(keys, plan.steps, strict=True)}
+        dispatches = {key: found for key in kernels if (found := self._exact.get(key))}
+        new = {key: kernel for key, kernel in kernels.items() if key not in dispatches}
+        family = frozenset(kernel.family for kernel in kernels.values())
+        seen = self._sightings.get(family) or 0
+        generic = set(new) if seen >= _EXACT_SIZES and not specialise else set()
+        if new and settings.level("TUNE"):
+            self.tuner.tune(new[key] for key in new if key not in generic)
+        dispatches |= self.build({key: self.lower(new[key], key in generic, key[1]) for key in new})
+        for key in new.keys() - generic:
+            self._exact.put(key, dispatches[key])
+        self._sightings.put(family, seen + bool(new))
+
+        executable = self.record(plan, [dispatches[key] for key in keys])
+        if generic:
+            seconds = sum(_rough_seconds(kernels[key]) for key in keys if key in generic)
+            executable.specialise_after = max(2, min(_HOT_RUNS, int(_HOT_SECONDS / seconds)))
+        return executable
+
+    def build(self, programs: dict[T, Program]) -> dict[T, Dispatch]:
+        """Compile programs. Drivers are slow, so that happens side by side."""
+        sources = [self.text_of(program) for program in programs.values()]
+        binaries = {source: self._binaries.get(source) for source in sources}
+        missing = {s: p for s, p in zip(sources, programs.values(), strict=True) if not binaries[s]}
+        if len(missing) > 1:
+            with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as pool:
+                started = pool.map(self._timed_compile, missing, missing.values())
+                built = list(with_progress(started, len(missing), "compiling kernels"))
+        else:
+            built = list(map(self._timed_compile, missing, missing.values()))
+        for source, binary in zip(missing, built, strict=True):
+            binaries[source] = binary
+            self._binaries.put(source, binary)
+        totals.kernels_compiled += len(built)
+        return {
+            key: Dispatch(
+                binaries[source],
+                program.extents,
+                program.checks_indices,
+                tuple(size for _, size in program.sizes),
+            )
+            for (key, program), source in zip(programs.items(), sources, strict=True)
+        }
+
+    def _timed_compile(self, source: str, program: Program) -> Any:
+        settings.debug(3, f"source of {program.name}\n{source}")
+        start = time.perf_counter()
+        try:
+            binary = self.compile(source, program)
+        except CompileError as error:
+            raise compile_error(program, str(self), str(error)) from None
+        settings.debug(
+            1, f"compiled {program.name} in {(time.perf_counter() - start) * 1e3:.0f} ms"
+        )
+        return binary
+
+
+def _rough_seconds(kernel: Kernel) -> float:
+    return max(bytes_moved(kernel) / 1e12, flops(kernel) / 5e13, 1e-6)

@@ -1,0 +1,161 @@
+"""The interface that a back end implements.
+
+A device runs its work in the order in which it was given. Memory can therefore be handed to later
+work as soon as the host lets go of it; only reads wait.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+from lazyml.errors import DeviceError, OutOfMemoryError
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.dtypes import DType, Format, Number
+from lazyml.runtime.lock import lock
+from lazyml.runtime.memory import Buffer, Pool, forget_pool
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Plan
+
+DeviceKind = Literal["discrete", "integrated", "virtual", "software"]
+#: Best first.
+KINDS: tuple[DeviceKind, ...] = ("discrete", "integrated", "virtual", "software")
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What is known of a device before it is opened."""
+
+    backend: str
+    index: int
+    model: str
+    kind: DeviceKind
+    memory_bytes: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.backend}:{self.index}"
+
+
+class Executable(abc.ABC):
+    """A plan made ready for one device. It can run many times, on different buffers."""
+
+    #: If some kernels take their sizes as arguments: the runs after which to build exact ones.
+    specialise_after: int | None = None
+
+    @abc.abstractmethod
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        """Start the plan. It need not have finished on return."""
+
+    @abc.abstractmethod
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        """Run the steps one after another, and return the device's seconds for each."""
+
+
+class Device(abc.ABC):
+    pool: Pool
+    #: The file ending of its kernel sources.
+    source_suffix = "txt"
+
+    def __init__(self, info: DeviceInfo, capabilities: Capabilities) -> None:
+        self.info = info
+        self.capabilities = capabilities
+        #: Why it can no longer be used, once it has been abandoned.
+        self.refusal: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.info)
+
+    def __repr__(self) -> str:
+        return f"<device {self.info}: {self.info.model}>"
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, str) and other == str(self))
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from lazyml.runtime.registry import get_device
+
+        return get_device, (str(self),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Device:
+        return self
+
+    def software(self) -> dict[str, str]:
+        """The driver and the compiler, for `lazyml doctor`."""
+        return {}
+
+    def finish(self) -> None:
+        """Wait for work before exiting: a driver that is unloaded in the midst of it can crash."""
+        if self.refusal is None:
+            with contextlib.suppress(DeviceError), lock:
+                self.synchronize()
+
+    def abandon(self, refusal: str) -> None:
+        """Never call into the driver again. Every use raises DeviceError with `refusal`."""
+
+        def refuse(*arguments: object, **options: object) -> NoReturn:
+            raise DeviceError(refusal)
+
+        self.refusal = refusal
+        for name in ("allocate", "upload", "download", "prepare", "synchronize", "take_fault"):
+            setattr(self, name, refuse)
+        for member in vars(self).values():
+            if isinstance(member, Pool):
+                forget_pool(member)
+
+    def require(self, dtype: DType) -> None:
+        if (dtype.word if isinstance(dtype, Format) else dtype) not in self.capabilities.dtypes:
+            raise TypeError(
+                f"{self} ({self.info.model}) has no {dtype}. "
+                "Use another dtype, or another device such as 'numpy'."
+            )
+
+    def require_room(self, nbytes: int) -> None:
+        if nbytes > self.capabilities.max_buffer_bytes:
+            raise OutOfMemoryError(
+                f"a tensor of {nbytes:,} bytes does not fit on {self}: "
+                f"the limit on one buffer is {self.capabilities.max_buffer_bytes:,} bytes"
+            )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes > self.capabilities.max_buffer_bytes:
+            self.require_room(nbytes)
+        return self.pool.allocate(nbytes)
+
+    @abc.abstractmethod
+    def upload(self, buffer: Buffer, data: Bytes) -> None:
+        """Copy from the host. The caller may change `data` as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        """Wait for earlier work, and fill `out` from the start of `buffer`."""
+
+    @abc.abstractmethod
+    def prepare(self, plan: Plan, specialise: bool) -> Executable:
+        """Compile and record a plan. With `specialise`, every kernel is built for its sizes."""
+
+    @abc.abstractmethod
+    def source(self, kernel: Kernel) -> str:
+        """The text that this device would compile for a kernel."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work."""
+
+    @abc.abstractmethod
+    def take_fault(self) -> bool:
+        """Whether finished work has met an index out of range since the last call."""
+
+    def check_faults(self) -> None:
+        if self.take_fault():
+            raise IndexError(
+                f"an index was out of range in work that ran on {self} since the last read. "
+                "The results that depend on it are not valid."
+            )

@@ -1,0 +1,90 @@
+"""Plans that stop for work on the host, such as an exchange with other processes.
+
+The kernels between two such steps are recorded together, as those of any other plan are.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from lazyml.ir.dtypes import Number
+from lazyml.ir.node import Op, under_reshapes
+from lazyml.runtime.device import Device, Executable
+from lazyml.runtime.memory import Buffer, lose
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Place, Plan, Step
+
+
+class _Tail(NamedTuple):
+    handle: object
+    offset: int
+    nbytes: int
+
+
+def buffer_at(place: Place, slots: Sequence[Buffer]) -> Buffer:
+    """A slot from a place on, as much of a buffer as an upload or a download needs."""
+    slot = slots[place.slot]
+    return cast(Buffer, _Tail(slot.handle, slot.offset + place.offset, slot.nbytes))
+
+
+def on_host(kernel: Kernel) -> bool:
+    return kernel.outputs[0].op is Op.HOST
+
+
+class InterruptedPlan(Executable):
+    def __init__(self, plan: Plan, device: Device, prepare: Callable[[Plan], Executable]) -> None:
+        self._parts: list[tuple[Executable, Sequence[Step]]] = []
+        for host, group in itertools.groupby(plan.steps, lambda step: on_host(step.kernel)):
+            steps = tuple(group)
+            if host:
+                self._parts += [(_HostStep(step, device), [step]) for step in steps]
+            else:
+                self._parts.append((prepare(dataclasses.replace(plan, steps=steps)), steps))
+        limits = (part.specialise_after for part, _ in self._parts)
+        self.specialise_after = min(filter(None, limits), default=None)
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        self._each(slots, lambda part: part.run(slots, scalars))
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        times: list[float] = []
+        self._each(slots, lambda part: times.extend(part.run_timed(slots, scalars)))
+        return times
+
+    def _each(self, slots: Sequence[Buffer], run: Callable[[Executable], None]) -> None:
+        done: list[Step] = []
+        try:
+            for part, steps in self._parts:
+                run(part)
+                done += steps
+        except BaseException:
+            # What only later parts overwrite, as an optimiser does its parameters, is still whole.
+            lose(slots[place.slot] for step in done for place in step.writes)
+            raise
+
+
+class _HostStep(Executable):
+    def __init__(self, step: Step, device: Device) -> None:
+        (self._node,), (self._target,) = step.kernel.outputs, step.writes
+        self._source = step.reads[under_reshapes(self._node.inputs[0]).arg]
+        self._device = device
+        #: Kept between runs: touching fresh pages takes as long as the copy itself.
+        self._array = np.empty(self._node.shape, self._node.dtype.dtype)
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        work, data = self._node.arg, self._array.reshape(-1).view(np.uint8)
+        self._device.download(buffer_at(self._source, slots), data)
+        self._device.check_faults()
+        work.function(self._array, *work.arguments)
+        self._device.upload(buffer_at(self._target, slots), data)
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        start = time.perf_counter()
+        self.run(slots, scalars)
+        return [time.perf_counter() - start]

@@ -1,0 +1,38 @@
+"""Puts off Ctrl-C for the few stretches that must not stop halfway.
+
+A plan that overwrites an input is one: between its submission and the moment at which its nodes
+settle, an interrupt would leave the update both done and pending, to be applied again.
+"""
+
+from __future__ import annotations
+
+# The `signal` module wraps these in conversions to enums, which cost ten times the call.
+import _signal  # type: ignore[import-not-found]
+from types import FrameType
+from typing import Any
+
+
+class Uninterrupted:
+    """A Ctrl-C within the `with` block takes effect at its end."""
+
+    __slots__ = ("_arrived", "_handler")
+
+    def __enter__(self) -> None:
+        self._arrived = False
+        self._handler: Any = _signal.getsignal(_signal.SIGINT)
+        if not callable(self._handler):  # then the signal raises nothing
+            self._handler = None
+            return
+        try:
+            _signal.signal(_signal.SIGINT, self._note)
+        except ValueError:  # not the main thread, which is the only one that gets signals
+            self._handler = None
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self._arrived = True
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._arrived:
+                _signal.raise_signal(_signal.SIGINT)

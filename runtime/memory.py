@@ -1,0 +1,168 @@
+"""Pooled device memory.
+
+Requests are rounded up to one of eight sizes per power of two. Small sizes are carved from slabs,
+since drivers limit the number of allocations. What is free is kept for reuse, up to a bound that
+follows the peak in use.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from lazyml.errors import DeviceError, OutOfMemoryError
+from lazyml.runtime.counters import Stats, totals
+
+_SLAB_BYTES = 2 << 20
+_BLOCKS_PER_SLAB = 256
+#: A pool may always hold this much beyond twice its peak.
+_SLACK_BYTES = 128 << 20
+
+
+class Slab:
+    """One allocation from the driver, divided into equal blocks."""
+
+    __slots__ = ("handle", "nbytes", "used")
+
+    def __init__(self, handle: Any, nbytes: int) -> None:
+        self.handle = handle
+        self.nbytes = nbytes
+        self.used = 0
+
+
+class Block(NamedTuple):
+    slab: Slab
+    offset: int
+    size: int
+
+
+class Buffer:
+    """Device memory, which returns to its pool when the last reference goes."""
+
+    __slots__ = ("_returned", "block", "handle", "nbytes", "offset")
+
+    def __init__(self, block: Block, nbytes: int, returned: deque[Block]) -> None:
+        self.block = block
+        self._returned = returned
+        self.nbytes = nbytes
+        #: The driver's allocation, and where in it this buffer starts.
+        self.handle = block.slab.handle
+        self.offset = block.offset
+
+    def __del__(self) -> None:
+        # This can run in any thread, in the middle of the pool's own code, so it only queues.
+        try:
+            self._returned.append(self.block)
+        except AttributeError:  # Ctrl-C came before __init__
+            pass
+
+
+class _LostBuffer(Buffer):
+    __slots__ = ()
+
+    @property
+    def handle(self) -> Any:
+        raise DeviceError(
+            "a tensor's value is lost: work that was updating it in place failed partway"
+        )
+
+
+def lose(buffers: Iterable[Buffer]) -> None:
+    """Make every later use of these buffers raise, since nobody knows what they now hold."""
+    for buffer in buffers:
+        buffer.__class__ = _LostBuffer
+
+
+@functools.lru_cache(maxsize=4096)
+def _rounded(nbytes: int, alignment: int, largest: int | None) -> int:
+    step = max(alignment, 1 << nbytes.bit_length() >> 4)
+    size = -(-nbytes // step) * step or step
+    return max(largest, nbytes) if largest and size > largest else size
+
+
+class Pool:
+    def __init__(
+        self,
+        acquire: Callable[[int], Any],
+        release: Callable[[Any], None],
+        alignment: int,
+        slab_bytes: int = _SLAB_BYTES,
+        largest: int | None = None,
+        counted: bool = True,
+    ) -> None:
+        """`acquire` raises OutOfMemoryError. `release` must wait for work that uses the memory.
+
+        A `slab_bytes` of 0 gives every buffer an allocation of its own. Rounding never takes a
+        request past `largest`. `lm.stats()` leaves out a pool that is not `counted`.
+        """
+        self._acquire, self._release = acquire, release
+        self._alignment, self._slab_bytes, self._largest = alignment, slab_bytes, largest
+        self._totals = totals if counted else Stats()
+        self._free: dict[int, list[Block]] = {}
+        self._returned: deque[Block] = deque()
+        self._in_use = self._peak = self._reserved = 0
+        _pools.add(self)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if self._returned:
+            self.collect()
+        size = _rounded(nbytes, self._alignment, self._largest)
+        block = (self._free.get(size) or self._grow(size)).pop()
+        block.slab.used += 1
+        self._in_use += size
+        self._totals.bytes_in_use += size
+        if self._in_use > self._peak:
+            self._peak = self._in_use
+        if self._totals.bytes_in_use > self._totals.peak_bytes:
+            self._totals.peak_bytes = self._totals.bytes_in_use
+        return Buffer(block, nbytes, self._returned)
+
+    def collect(self) -> None:
+        """Take back the blocks of dropped buffers."""
+        while self._returned:
+            block = self._returned.popleft()
+            block.slab.used -= 1
+            self._in_use -= block.size
+            self._totals.bytes_in_use -= block.size
+            self._free.setdefault(block.size, []).append(block)
+
+    def _grow(self, size: int) -> list[Block]:
+        count = max(1, min(self._slab_bytes // size, _BLOCKS_PER_SLAB))
+        nbytes = count * size
+        self.trim(2 * max(self._peak, self._in_use + size) + _SLACK_BYTES - nbytes)
+        try:
+            handle = self._acquire(nbytes)
+        except OutOfMemoryError:
+            self.trim(0)
+            handle = self._acquire(nbytes)
+        self._reserved += nbytes
+        self._totals.bytes_reserved += nbytes
+        slab = Slab(handle, nbytes)
+        self._free.pop(size, None)  # sizes are trimmed in the order in which they last grew
+        self._free[size] = [Block(slab, n * size, size) for n in reversed(range(count))]
+        return self._free[size]
+
+    def trim(self, target: int = 0) -> None:
+        """Give unused slabs back to the driver until at most `target` bytes are reserved."""
+        self.collect()
+        for size in list(self._free) if self._reserved > target else ():
+            for slab in dict.fromkeys(block.slab for block in self._free[size]):
+                if not slab.used and self._reserved > target:
+                    self._free[size] = [b for b in self._free[size] if b.slab is not slab]
+                    self._reserved -= slab.nbytes
+                    self._totals.bytes_reserved -= slab.nbytes
+                    self._release(slab.handle)
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def pools() -> list[Pool]:
+    return list(_pools)
+
+
+def forget_pool(pool: Pool) -> None:
+    _pools.discard(pool)

@@ -1,0 +1,34 @@
+"""Runs the Python function that stands for a user's kernel on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir.custom import Call
+from lazyml.runtime.numpy.conversion import Array
+
+
+def run_custom(call: Call, operands: Sequence[Array]) -> list[Array]:
+    """The outputs, flat. An empty tensor is stood in for by one element, here as in the graph."""
+    definition = call.definition
+    assert definition.numpy is not None
+    arguments: list[Any] = []
+    for given, operand in zip(call.inputs, operands, strict=False):
+        array = np.asarray(operand).reshape(-1)[: given.size].reshape(given.shape or ())
+        array.flags.writeable = False
+        arguments.append(array.item() if given.shape is None else array)
+    returned = definition.numpy(*arguments)
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    shapes, wanted = [np.shape(x) for x in results], [x.shape for x in call.outputs]
+    if returned is None or shapes != wanted:
+        found = "None" if returned is None else f"shapes {shapes}"
+        raise ValueError(
+            f"numpy= of kernel {definition.name} returned {found}, not shapes {wanted}"
+        )
+    return [
+        np.array(result if output.size else 0, output.dtype.dtype).reshape(-1)
+        for result, output in zip(results, call.outputs, strict=True)
+    ]

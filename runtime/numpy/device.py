@@ -1,0 +1,105 @@
+"""Host memory behind the device interface."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazyml.errors import OutOfMemoryError
+from lazyml.ir import dtypes
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.dtypes import Number
+from lazyml.ir.node import Node
+from lazyml.ir.printer import format_graph
+from lazyml.runtime.counters import totals
+from lazyml.runtime.device import Bytes, Device, DeviceInfo, Executable
+from lazyml.runtime.memory import Buffer, Pool, lose
+from lazyml.runtime.numpy.conversion import Array
+from lazyml.runtime.numpy.interpreter import Interpreter
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Place, Plan, Step
+
+
+def _host_memory() -> int:
+    # An allocation past this could succeed on paper and then have the process killed.
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return 1 << 40
+
+
+def _acquire(nbytes: int) -> Bytes:
+    try:
+        return np.empty(nbytes, np.uint8)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host cannot allocate {nbytes:,} more bytes") from error
+
+
+class NumpyDevice(Device):
+    def __init__(self, info: DeviceInfo) -> None:
+        capabilities = Capabilities(
+            frozenset(dtypes.ALL), parallel=False, max_bindings=256, max_buffer_bytes=_host_memory()
+        )
+        super().__init__(info, capabilities)
+        self.pool = Pool(_acquire, lambda _: None, alignment=64, slab_bytes=0)
+        self.interpreter = Interpreter()
+
+    def upload(self, buffer: Buffer, data: Bytes) -> None:
+        buffer.handle[buffer.offset : buffer.offset + data.size] = data
+
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        out[:] = buffer.handle[buffer.offset : buffer.offset + out.size]
+
+    def prepare(self, plan: Plan, specialise: bool) -> Executable:
+        return _InterpretedPlan(plan, self.interpreter)
+
+    def source(self, kernel: Kernel) -> str:
+        return format_graph(kernel.outputs)
+
+    def synchronize(self) -> None:
+        """Work has finished by the time that it returns."""
+
+    def take_fault(self) -> bool:
+        fault, self.interpreter.fault = self.interpreter.fault, False
+        return fault
+
+
+class _InterpretedPlan(Executable):
+    def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
+        self._plan = plan
+        self._interpreter = interpreter
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        self.run_timed(slots, scalars)
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        times: list[float] = []
+        try:
+            for step in self._plan.steps:
+                start = time.perf_counter()
+                self._run_step(step, slots, scalars)
+                times.append(time.perf_counter() - start)
+        except BaseException as error:
+            # A step stores its results last, so one that ran out of memory has changed nothing.
+            lose(slots[p.slot] for step in self._plan.steps[: len(times)] for p in step.writes)
+            if isinstance(error, MemoryError):
+                raise OutOfMemoryError(f"the host ran out of memory: {error}") from error
+            raise
+        totals.submits += 1
+        return times
+
+    def _run_step(self, step: Step, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        def array(node: Node, place: Place) -> Array:
+            dtype = node.dtype.storage.dtype
+            return np.ndarray(node.shape, dtype, slots[place.slot].handle, place.offset)
+
+        kernel = step.kernel
+        self._interpreter.run(
+            kernel,
+            list(map(array, kernel.inputs, step.reads)),
+            [scalars[number] for number in step.scalars],
+            list(map(array, kernel.outputs, step.writes)),
+        )

@@ -1,0 +1,130 @@
+"""An OpenCL device behind lazyml's device interface. Its work goes through one in-order queue."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from lazyml.codegen.custom import CustomProgram
+from lazyml.codegen.printers.c_family import entry_point
+from lazyml.codegen.printers.opencl import print_opencl, takes_struct_by_value
+from lazyml.codegen.program import Program
+from lazyml.errors import OutOfMemoryError
+from lazyml.runtime.compiled import CompiledDevice, Dispatch
+from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.memory import Buffer, Pool
+from lazyml.runtime.opencl.compiler import Compiler
+from lazyml.runtime.opencl.errors import Trying
+from lazyml.runtime.opencl.platforms import capabilities
+from lazyml.runtime.opencl.recording import Binary, Recording
+from lazyml.schedule.plan import Plan
+
+#: How many runs and uploads the host may be ahead of the device.
+_MAX_IN_FLIGHT = 32
+#: An upload up to this size is copied aside, so that it need not wait for earlier work.
+_SMALL_UPLOAD_BYTES = 4 << 20
+
+
+class OpenclDevice(CompiledDevice):
+    source_suffix = "cl"
+
+    def __init__(self, info: DeviceInfo, handle: Any) -> None:
+        super().__init__(info, capabilities(handle))
+        self.driver = handle.platform.version, handle.driver_version
+        self._max_parameter_bytes = handle.max_parameter_size
+        self._reserved = 0
+        self._in_flight: deque[Any] = deque()
+        #: Whether a kernel that checks indices has started since the fault word was last read.
+        self.may_have_faulted = False
+        with Trying("open the device"):
+            self.context = cl.Context([handle])
+            self.queue = cl.CommandQueue(self.context)
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            self.fault = cl.Buffer(self.context, flags, hostbuf=bytearray(4))
+        self.compiler = Compiler(self.context, handle)
+        alignment, largest = self.capabilities.alignment, self.capabilities.max_buffer_bytes
+        self.pool = Pool(self._acquire, self._release, alignment, largest=largest)
+        atexit.register(self.finish)
+
+    @functools.cached_property
+    def timing_queue(self) -> Any:
+        """Timestamps slow every launch, so they have a queue of their own."""
+        properties = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.context, properties=properties)
+
+    def _acquire(self, nbytes: int) -> Any:
+        if self._reserved + nbytes > self.info.memory_bytes:
+            raise OutOfMemoryError(
+                f"{self} cannot allocate {nbytes:,} more bytes: "
+                f"{self._reserved:,} of its {self.info.memory_bytes:,} are taken"
+            )
+        with Trying(f"allocate {nbytes:,} more bytes"):
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            # Drivers allocate at the first use, which must not be halfway through a plan.
+            cl.enqueue_fill_buffer(self.queue, memory, np.zeros(1, np.uint32), 0, 4).wait()
+        self._reserved += nbytes
+        return memory
+
+    def _release(self, memory: Any) -> None:
+        self.synchronize()
+        self._reserved -= memory.size
+        memory.release()
+
+    def started(self, event: Any) -> None:
+        """Send queued work to the device, and wait if too much is unfinished."""
+        self._in_flight.append(event)
+        self.queue.flush()
+        if len(self._in_flight) > _MAX_IN_FLIGHT:
+            self._in_flight.popleft().wait()
+
+    def upload(self, buffer: Buffer, data: Bytes) -> None:
+        small = data.size <= _SMALL_UPLOAD_BYTES
+        with Trying("upload"):
+            event = cl.enqueue_copy(
+                self.queue,
+                buffer.handle,
+                data.copy() if small else data,
+                dst_offset=buffer.offset,
+                is_blocking=not small,
+            )
+            if small:
+                self.started(event)  # the event keeps the copy alive
+
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        with Trying("download"):
+            cl.enqueue_copy(self.queue, out, buffer.handle, src_offset=buffer.offset)
+        self._in_flight.clear()
+
+    def synchronize(self) -> None:
+        with Trying("finish its work"):
+            self.queue.finish()
+        self._in_flight.clear()
+
+    def take_fault(self) -> bool:
+        if not self.may_have_faulted:
+            return False
+        word = np.zeros(1, np.uint32)
+        with Trying("finish its work"):
+            cl.enqueue_copy(self.queue, word, self.fault)
+            if word[0]:
+                cl.enqueue_copy(self.queue, self.fault, np.zeros_like(word))
+        self.may_have_faulted = False
+        return bool(word[0])
+
+    def print(self, program: Program) -> str:
+        return print_opencl(program, self._max_parameter_bytes)
+
+    def compile(self, source: str, program: Program) -> Binary:
+        fits = takes_struct_by_value(program, self._max_parameter_bytes)
+        by_value = fits or isinstance(program, CustomProgram)
+        return Binary(self.compiler.compile(source), entry_point(program.name), by_value)
+
+    def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
+        with Trying("prepare kernels"):
+            return Recording(self, plan, dispatches)

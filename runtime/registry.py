@@ -1,0 +1,205 @@
+"""Finds devices by name and picks the default. No driver is loaded before it is needed.
+
+A back end is a package with `discover() -> list[DeviceInfo]`, which raises NoDeviceError with a
+remedy when it finds none, and `open_device(info) -> Device`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import logging
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import ModuleType
+
+from lazyml.errors import DeviceError, NoDeviceError
+from lazyml.runtime import settings
+from lazyml.runtime.device import KINDS, Device, DeviceInfo
+from lazyml.runtime.lock import lock
+
+#: In order of preference.
+BACKENDS = ("vulkan", "cuda", "opencl", "webgpu", "numpy")
+
+DeviceLike = Device | DeviceInfo | str
+
+_opened: dict[DeviceInfo, Device] = {}
+#: Back ends whose driver this process has loaded, and those that a parent had loaded at a fork.
+_loaded: dict[str, list[DeviceInfo]] = {}
+_inherited: set[str] = set()
+_override: ContextVar[Device | None] = ContextVar("default_device", default=None)
+#: What `prefer` was given.
+_turn = 0
+_preferred: Device | None = None
+
+
+def backend_module(name: str) -> ModuleType:
+    return importlib.import_module(f"lazyml.runtime.{name}")
+
+
+@functools.cache
+def discover(backend: str) -> list[DeviceInfo]:
+    """The devices of one back end. Raises NoDeviceError where it has none."""
+    with lock:
+        if backend in _inherited:
+            raise NoDeviceError(_after_fork(backend))
+        _loaded[backend] = list(backend_module(backend).discover())
+        return _loaded[backend]
+
+
+def _after_fork(backend: str) -> str:
+    return (
+        f"{backend} cannot be used in a process that was forked after its driver was loaded. Start "
+        "processes with multiprocessing's 'spawn' method, or use the 'numpy' device in this one."
+    )
+
+
+def _exit_before_drivers_clean_up() -> None:
+    """NVIDIA's exit handlers, run in a child, destroy the parent's memory.
+
+    The C library calls the newest handler first, after Python has finished, with the exit status.
+    """
+    library = ctypes.CDLL(None)
+    if hasattr(library, "on_exit"):
+        library.on_exit(library._exit, None)
+
+
+def _disown_drivers() -> None:
+    """A driver's threads do not survive a fork, so in the child any call into it could hang."""
+    _inherited.update(_loaded.keys() - {"numpy"})
+    discover.cache_clear()
+    if _inherited:
+        _exit_before_drivers_clean_up()
+    for info in [info for info in _opened if info.backend in _inherited]:
+        device = _opened.pop(info)
+        device.abandon(_after_fork(info.backend))
+        # Never freed, not even at exit: releasing an OpenCL context crashes a child.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_drivers)
+
+
+def _open(info: DeviceInfo) -> Device:
+    with lock:
+        if info not in _opened:
+            try:
+                _opened[info] = backend_module(info.backend).open_device(info)
+            except DeviceError as error:
+                raise NoDeviceError(f"{info} ({info.model}) does not start: {error}") from error
+            settings.debug(1, f"device {info}: {info.model} ({info.kind})")
+        return _opened[info]
+
+
+def opened_devices() -> list[Device]:
+    return list(_opened.values())
+
+
+def devices() -> list[Device]:
+    """Every device that can be used, by back end."""
+    found = []
+    for backend in BACKENDS:
+        with contextlib.suppress(NoDeviceError):
+            for info in discover(backend):
+                with contextlib.suppress(NoDeviceError):
+                    found.append(_open(info))
+    return found
+
+
+def _rank(info: DeviceInfo) -> tuple[int, int, int]:
+    return KINDS.index(info.kind), -info.memory_bytes, info.index
+
+
+def _in_order(infos: list[DeviceInfo]) -> list[DeviceInfo]:
+    """Best first. The processes of one machine take turns among the devices of the best kind."""
+    ranked = sorted(infos, key=_rank)
+    peers = sum(info.kind == ranked[0].kind for info in ranked)
+    first = _turn % peers
+    return ranked[first:peers] + ranked[:first] + ranked[peers:]
+
+
+def best(infos: list[DeviceInfo]) -> DeviceInfo:
+    return _in_order(infos)[0]
+
+
+def prefer(turn: int, device: DeviceLike | None) -> None:
+    """Give this process its turn among those on the machine, and perhaps a default device."""
+    global _turn, _preferred
+    with lock:
+        _turn = turn
+        _named.cache_clear()
+        _automatic.cache_clear()
+        if device is not None:
+            _preferred = get_device(device)
+
+
+@functools.cache
+def _named(name: str) -> Device:
+    backend, colon, index = (part.strip() for part in name.lower().partition(":"))
+    if backend not in BACKENDS or (colon and not index.isdecimal()):
+        raise NoDeviceError(
+            f"{name!r} names no device. Use one of {', '.join(BACKENDS)}, "
+            "with an optional index as in 'vulkan:1'."
+        )
+    infos = discover(backend)
+    if not colon:
+        return _open(best(infos))
+    for info in infos:
+        if info.index == int(index):
+            return _open(info)
+    listed = ", ".join(f"{info} ({info.model})" for info in infos)
+    raise NoDeviceError(f"there is no device {backend}:{index}; {backend} has {listed}")
+
+
+@functools.cache
+def _automatic() -> Device:
+    reasons = []
+    for backend in BACKENDS[:-1]:
+        if backend in _inherited and any(info.kind != "software" for info in _loaded[backend]):
+            raise NoDeviceError(_after_fork(backend))
+        try:
+            infos = _in_order(discover(backend))
+        except NoDeviceError as error:
+            reasons.append(f"{backend}: {str(error).split('. ')[0]}")
+            continue
+        if infos[0].kind == "software":
+            reasons.append(f"{backend} has only a software driver")
+        for info in (info for info in infos if info.kind != "software"):
+            try:
+                return _open(info)
+            except NoDeviceError as error:
+                reasons.append(str(error).split(". ")[0])
+    logging.getLogger("lazyml").warning(
+        "lazyml found no GPU and runs on NumPy (%s). `lazyml devices` says more.",
+        "; ".join(reasons),
+    )
+    return _named("numpy")
+
+
+def get_device(device: DeviceLike | None = None) -> Device:
+    """The device that a name stands for; for None, the default."""
+    if isinstance(device, Device):
+        return device
+    if device is None:
+        if chosen := _override.get() or _preferred:
+            return chosen
+        name = settings.text("BACKEND")
+        return _named(name) if name else _automatic()
+    if not isinstance(device, str | DeviceInfo):
+        raise TypeError(f"a device is a name such as 'vulkan:0' or one of lm.devices(): {device!r}")
+    return _named(str(device))
+
+
+@contextlib.contextmanager
+def default_device(device: DeviceLike) -> Iterator[Device]:
+    """Create tensors on `device` within a `with` block, in this thread."""
+    chosen = get_device(device)
+    token = _override.set(chosen)
+    try:
+        yield chosen
+    finally:
+        _override.reset(token)

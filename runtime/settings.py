@@ -1,0 +1,43 @@
+"""The LAZYML_* environment variables. They are read when they are needed, so they can change."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+
+def text(name: str) -> str:
+    """A variable's value without the spaces around it. Empty means unset."""
+    return os.environ.get(f"LAZYML_{name}", "").strip()
+
+
+def level(name: str) -> int:
+    value = text(name)
+    if not value:
+        return 0
+    if value.isdecimal():
+        return int(value)
+    if value.lower() in ("true", "yes", "on", "false", "no", "off"):
+        return int(value.lower() in ("true", "yes", "on"))
+    raise ValueError(f"LAZYML_{name} is {value!r}; it must be a whole number, such as 0 or 1")
+
+
+def watcher(name: str) -> Callable[[], object]:
+    """A test of whether a variable exists, for hot paths: `os.environ.get` takes a microsecond."""
+    key = f"LAZYML_{name}"
+    if stored := getattr(os.environ, "_data", None):
+        return functools.partial(stored.get, os.environ.encodekey(key))
+    return functools.partial(os.environ.get, key)
+
+
+def path(name: str) -> Path | None:
+    value = text(name)
+    return Path(value).expanduser() if value else None
+
+
+def debug(at_level: int, message: str) -> None:
+    if level("DEBUG") >= at_level:
+        print(f"lazyml: {message}", file=sys.stderr)

@@ -1,0 +1,203 @@
+"""LAZYML_TUNE=1: times the variants that a template offers, and remembers the fastest.
+
+Winners are kept by device and driver, for kernels that fuse the same operations at about the same
+sizes. Later runs use them whether or not the variable is set.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lazyml.codegen.context import Chooser, take_default
+from lazyml.codegen.program import Program
+from lazyml.errors import DeviceLimitError
+from lazyml.ir.dtypes import Number
+from lazyml.ir.node import Node, Op
+from lazyml.runtime import disk_cache, settings
+from lazyml.runtime.progress import with_progress
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Place, Plan, Step
+
+if TYPE_CHECKING:
+    from lazyml.runtime.compiled import CompiledDevice, Dispatch
+
+Array = np.ndarray[Any, Any]
+
+#: A variant must beat the default by more than timings vary.
+_MARGIN = 0.97
+_REPEATS = 7
+#: A GPU idles at a low clock.
+_WARM_UP_SECONDS = 0.1
+#: Variants add in different orders. By the size of the coarsest float, of the largest result.
+_TOLERANCES = {2: 2e-2, 4: 1e-3, 8: 1e-9}
+#: The share of results that may fall on the other side of a comparison or a rounding step.
+_OUTLIERS = 1e-5
+#: Sample inputs repeat with this period, a prime, so that no tile lines up with it.
+_PERIOD = 65537
+
+
+class Tuner:
+    def __init__(self, device: CompiledDevice) -> None:
+        self._device = device
+        self._key = ("tuning", device.info.backend, device.info.model, device.driver)
+        self._winners = self._stored()
+
+    def _stored(self) -> dict[str, str]:
+        return dict(json.loads(disk_cache.read(*self._key) or "{}"))
+
+    def chooser(self, kernel: Kernel) -> Chooser:
+        winner = self._winners.get(_bucket(kernel)) if self._winners else None
+        return _named(winner) if winner else take_default
+
+    def tune(self, kernels: Iterable[Kernel]) -> None:
+        """Find a winner for each of the kernels that has none."""
+        new = {b: kernel for kernel in kernels if (b := _bucket(kernel)) not in self._winners}
+        self._device.synchronize()
+        self._device.check_faults()  # the program's own, which must not be lost among the samples'
+        for bucket, kernel in with_progress(new.items(), len(new), "tuning kernels"):
+            programs = self._variants(kernel)
+            if len(programs) > 1:
+                winner = self._fastest(kernel, programs)
+                # Read again, to keep what other processes have found meanwhile.
+                self._winners = {**self._winners, **self._stored(), bucket: winner}
+                disk_cache.write(json.dumps(self._winners).encode(), *self._key)
+
+    def _variants(self, kernel: Kernel) -> dict[str, Program]:
+        """The programs that the device's limits allow, by name. The default is first."""
+        offered: list[object] = []
+
+        def note(default: Any, others: Callable[[], Iterable[Any]]) -> Any:
+            offered.extend((default, *others()))
+            return default
+
+        self._device.lower(kernel, chooser=note)
+        programs = {}
+        for name in dict.fromkeys(map(repr, offered)):
+            with contextlib.suppress(DeviceLimitError):
+                programs[name] = self._device.lower(kernel, chooser=_named(name))
+        return programs
+
+    def _fastest(self, kernel: Kernel, programs: dict[str, Program]) -> str:
+        bench = _Bench(self._device, kernel)
+        (default, first), *others = self._device.build(programs).items()
+        times = {default: bench.time(first, _WARM_UP_SECONDS)}
+        expected = bench.results()
+        for name, dispatch in others:
+            seconds = bench.time(dispatch, 0)
+            if all(_agree(kernel, *pair) for pair in zip(bench.results(), expected, strict=True)):
+                times[name] = seconds
+            else:
+                message = f"{name} of {kernel.name} gave another result than {default}: not used"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+        self._device.take_fault()
+        winner = min(times, key=lambda name: times[name] * (_MARGIN if name == default else 1))
+        shapes = " ".join(str(list(node.shape)) for node in kernel.inputs)
+        settings.debug(1, f"tuned {kernel.name} {shapes}: {winner}")
+        for name in sorted(times, key=times.__getitem__):
+            remark = " (the default)" * (name == default)
+            settings.debug(1, f"{times[name] * 1e6:10.1f} us  {name}{remark}")
+        return winner
+
+
+def _bucket(kernel: Kernel) -> str:
+    """Equal for kernels of one family whose extents round up to the same powers of two."""
+    arguments = (*kernel.inputs, *kernel.outputs)
+    sizes = [[(extent - 1).bit_length() for extent in node.shape] for node in arguments]
+    return hashlib.sha256(repr((kernel.family, sizes)).encode()).hexdigest()[:20]
+
+
+def _named(name: str) -> Chooser:
+    """Takes the variant of that name, where a kernel's own sizes still allow it."""
+    return lambda default, others: next((v for v in others() if repr(v) == name), default)
+
+
+class _Bench:
+    """Runs one kernel on sample data, in buffers of its own."""
+
+    def __init__(self, device: CompiledDevice, kernel: Kernel) -> None:
+        self._device, self._kernel = device, kernel
+        arguments, count = (*kernel.inputs, *kernel.outputs), len(kernel.inputs)
+        self._slots = [device.allocate(node.nbytes) for node in arguments]
+        generator = np.random.default_rng(0)
+        for node, slot in zip(kernel.inputs, self._slots, strict=False):
+            device.upload(slot, _sample(kernel, node, generator).view(np.uint8))
+        self._scalars: list[Number] = [
+            0.5 if node.dtype.is_float else int(not _indexes(kernel)) for node in kernel.scalars
+        ]
+        places = tuple(Place(at, 0, node.nbytes) for at, node in enumerate(arguments))
+        numbers = tuple(range(len(kernel.scalars)))
+        step = Step(kernel, places[:count], places[count:], numbers, True, (None,) * count, {})
+        self._plan = Plan(
+            (step,) * _REPEATS,
+            inputs=tuple(range(count)),
+            scalars=numbers,
+            scalar_dtypes=tuple(node.dtype for node in kernel.scalars),
+            allocations=tuple(node.nbytes for node in kernel.outputs),
+            results=(),
+            overwritten=(),
+            dropped=(),
+        )
+
+    def time(self, dispatch: Dispatch, warm_up: float) -> float:
+        # What the last variant wrote must not pass for this one's result.
+        for node, slot in zip(self._kernel.outputs, self._outputs, strict=True):
+            self._device.upload(slot, np.full(node.nbytes, 0x55, np.uint8))
+        executable = self._device.record(self._plan, [dispatch] * _REPEATS)
+        until = time.perf_counter() + warm_up
+        while True:
+            times = executable.run_timed(self._slots, self._scalars)
+            if time.perf_counter() >= until:
+                return statistics.median(times)
+
+    @property
+    def _outputs(self) -> list[Any]:
+        return self._slots[len(self._kernel.inputs) :]
+
+    def results(self) -> list[Array]:
+        arrays = [np.empty(node.size, node.dtype.dtype) for node in self._kernel.outputs]
+        for array, slot in zip(arrays, self._outputs, strict=True):
+            self._device.download(slot, array.view(np.uint8))
+        return arrays
+
+
+def _indexes(kernel: Kernel) -> bool:
+    """Whether integers in its arguments may be positions, of which only 0 is sure to be valid."""
+    return any(
+        node.op is Op.GATHER
+        or node.label == "check_index"
+        or (node.op is Op.VIEW and len(node.inputs) > 1)
+        for node in kernel.nodes
+    )
+
+
+def _sample(kernel: Kernel, node: Node, generator: np.random.Generator) -> Array:
+    count = min(node.size, _PERIOD)
+    values: Array
+    if node.dtype.is_float:
+        values = generator.standard_normal(count)
+    elif any(user.op is Op.DEQUANTIZE and node in user.inputs for user in kernel.nodes):
+        values = generator.integers(1 << 32, size=count) & 0x2FFF2FFF  # scales stay finite
+    else:
+        values = generator.integers(1 if _indexes(kernel) else 4, size=count)
+    return np.resize(values.astype(node.dtype.dtype), node.size)
+
+
+def _agree(kernel: Kernel, found: Array, expected: Array) -> bool:
+    differs = (found.view(np.uint8) != expected.view(np.uint8)).any()
+    floats = [node.dtype.itemsize for node in kernel.nodes if node.dtype.is_float]
+    if not differs or not floats:
+        return not differs
+    wide = np.promote_types(np.float32, f"f{max(found.itemsize, 4)}")
+    found, expected = found.astype(wide), expected.astype(wide)
+    scale = np.abs(expected).max(initial=0, where=np.isfinite(expected))
+    close = np.isclose(found, expected, 0, _TOLERANCES[min(floats)] * scale, equal_nan=True)
+    return bool(close.size - np.count_nonzero(close) <= _OUTLIERS * close.size)

@@ -1,0 +1,146 @@
+"""A Vulkan device behind lazyml's device interface."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Sequence
+
+import numpy as np
+
+from lazyml.codegen.printers.glsl import print_glsl
+from lazyml.codegen.program import Program
+from lazyml.runtime.compiled import CompiledDevice, Dispatch
+from lazyml.runtime.device import Bytes, Executable
+from lazyml.runtime.memory import Buffer, Pool
+from lazyml.runtime.vulkan import api
+from lazyml.runtime.vulkan.allocation import Allocation, Purpose
+from lazyml.runtime.vulkan.api import Handle, ffi, lib, new
+from lazyml.runtime.vulkan.physical import BFLOAT16, MATRIX, MATRIX_2, PhysicalDevice
+from lazyml.runtime.vulkan.pipelines import MAX_ARGUMENT_BYTES, ArgumentMemory, Pipeline, Pipelines
+from lazyml.runtime.vulkan.queue import Queue
+from lazyml.runtime.vulkan.recording import Recording
+from lazyml.runtime.vulkan.shaderc import find_compiler
+from lazyml.runtime.vulkan.staging import Staging
+from lazyml.schedule.plan import Plan
+
+_GLSL_EXTENSIONS = {
+    MATRIX: "GL_KHR_cooperative_matrix",
+    MATRIX_2: "GL_NV_cooperative_matrix2",
+    BFLOAT16: "GL_EXT_bfloat16",
+}
+#: Buffers up to this size live in mapped memory, so reading a loss or a token needs no submission.
+_MAPPED_BYTES = 64
+
+
+class VulkanDevice(CompiledDevice):
+    source_suffix = "comp"
+
+    def __init__(self, physical: PhysicalDevice) -> None:
+        self.physical = physical
+        offered = physical.matrix_extensions
+        self.compiler = find_compiler(
+            {_GLSL_EXTENSIONS[name] for name in offered}, 3 if physical.is_1_3 else 2
+        )
+        usable = {name for name in offered if self.compiler.supports(_GLSL_EXTENSIONS[name])}
+        super().__init__(physical.info, physical.capabilities(usable))
+        self._float_modes = physical.float_modes
+        self.driver = physical.properties.driverVersion
+
+        assert physical.queue_family is not None
+        self.handle = _create_device(physical)
+        self.queue = Queue(self.handle, physical.queue_family, spin=not self.capabilities.emulated)
+        self.pipelines = Pipelines(self.handle, physical, self.queue)
+        self._staging = Staging(self.queue, self._allocate)
+        alignment, largest = self.capabilities.alignment, self.capabilities.max_buffer_bytes
+        self.pool = Pool(
+            lambda n: self._allocate(n, "device"), self._free, alignment, largest=largest
+        )
+        self._mapped = Pool(lambda n: self._allocate(n, "shared"), self._free, _MAPPED_BYTES)
+        self.argument_alignment = max(physical.limits.minUniformBufferOffsetAlignment, 16)
+        self.arguments = Pool(
+            self._argument_memory, self._free, 256, slab_bytes=1 << 18, counted=False
+        )
+        self.fault = self._allocate(16, "download")
+        self.fault.mapped[:4] = bytes(4)
+        atexit.register(self.finish)
+
+    def software(self) -> dict[str, str]:
+        twelve, version = self.physical.properties12, self.physical.properties.apiVersion
+        name, details = (ffi.string(x).decode() for x in (twelve.driverName, twelve.driverInfo))
+        found = {
+            "driver": f"{name} {details}, Vulkan {version >> 22}.{version >> 12 & 0x3FF}",
+            "compiler": f"{type(self.compiler).__name__} at {self.compiler.location}",
+        }
+        offered = (_GLSL_EXTENSIONS[name] for name in sorted(self.physical.matrix_extensions))
+        if unused := [name for name in offered if not self.compiler.supports(name)]:
+            found["unused"] = (
+                f"{', '.join(unused)}: the compiler is too old. Install a newer shaderc, "
+                "such as conda-forge's, and name its library in LAZYML_SHADERC"
+            )
+        return found
+
+    def _allocate(self, nbytes: int, purpose: Purpose) -> Allocation:
+        return Allocation(self.handle, self.physical, nbytes, purpose)
+
+    def _argument_memory(self, nbytes: int) -> ArgumentMemory:
+        # The descriptor's range must fit from the last block on.
+        allocation = self._allocate(nbytes + MAX_ARGUMENT_BYTES, "shared")
+        return ArgumentMemory(self.handle, allocation, self.pipelines.set_layout)
+
+    def _free(self, memory: Allocation | ArgumentMemory) -> None:
+        self.queue.drain()
+        memory.free()
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return (
+            self._mapped.allocate(nbytes) if nbytes <= _MAPPED_BYTES else super().allocate(nbytes)
+        )
+
+    def upload(self, buffer: Buffer, data: Bytes) -> None:
+        self._staging.upload(buffer, data)
+
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        if buffer.nbytes > _MAPPED_BYTES:
+            self._staging.download(buffer, out)
+            return
+        self.queue.drain()
+        out[:] = np.frombuffer(buffer.handle.mapped, np.uint8, out.size, buffer.offset)
+
+    def synchronize(self) -> None:
+        self.queue.drain()
+
+    def take_fault(self) -> bool:
+        if not self.fault.mapped[0]:
+            return False
+        self.queue.drain()
+        self.fault.mapped[0] = 0
+        return True
+
+    def print(self, program: Program) -> str:
+        return print_glsl(program, self._float_modes)
+
+    def compile(self, source: str, program: Program) -> Pipeline:
+        return self.pipelines.build(self.compiler.compile(source), program.uses_subgroups)
+
+    def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
+        return Recording(self, plan, dispatches)
+
+
+def _create_device(physical: PhysicalDevice) -> Handle:
+    priority = ffi.new("float*", 1.0)
+    queue = new(
+        "VkDeviceQueueCreateInfo",
+        queueFamilyIndex=physical.queue_family,
+        queueCount=1,
+        pQueuePriorities=priority,
+    )
+    extensions, _strings = api.names(physical.extensions)
+    info = new(
+        "VkDeviceCreateInfo",
+        pNext=physical.features,
+        queueCreateInfoCount=1,
+        pQueueCreateInfos=queue,
+        enabledExtensionCount=len(physical.extensions),
+        ppEnabledExtensionNames=extensions,
+    )
+    return api.create(lib.vkCreateDevice, physical.handle, "VkDevice", info)

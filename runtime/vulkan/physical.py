@@ -1,0 +1,260 @@
+"""The instance, and what each physical device offers."""
+
+from __future__ import annotations
+
+import functools
+
+from lazyml.codegen.printers.glsl import FloatMode
+from lazyml.errors import DeviceError, NoDeviceError
+from lazyml.ir import dtypes
+from lazyml.ir.capabilities import Capabilities, MatrixUnit
+from lazyml.runtime.device import DeviceInfo, DeviceKind
+from lazyml.runtime.vulkan import INSTALL_ADVICE, api
+from lazyml.runtime.vulkan.api import NULL, Handle, ffi, lib, new
+
+VULKAN_1_2, VULKAN_1_3 = (1 << 22 | minor << 12 for minor in (2, 3))
+_KINDS: dict[int, DeviceKind] = {1: "integrated", 2: "discrete", 3: "virtual"}
+
+MATRIX = "VK_KHR_cooperative_matrix"
+MATRIX_2 = "VK_NV_cooperative_matrix2"
+BFLOAT16 = "VK_KHR_shader_bfloat16"
+_ATOMIC_FLOAT = "VK_EXT_shader_atomic_float"
+#: The structure type of each extension's features. The `vulkan` package lacks some of the structs.
+_FEATURES = {
+    MATRIX: 1000506000,
+    MATRIX_2: 1000593000,
+    BFLOAT16: 1000141000,
+    _ATOMIC_FLOAT: 1000260000,
+}
+_COMPONENT_TYPES = {0: dtypes.float16, 1000141000: dtypes.bfloat16}
+
+
+def _extension_names(function: Handle, *arguments: Handle) -> set[str]:
+    listed = api.listing(function, "VkExtensionProperties", *arguments)
+    return {api.text(extension.extensionName) for extension in listed}
+
+
+@functools.cache
+def _instance() -> Handle:
+    # MoltenVK is only listed for programs that accept drivers that are not fully conformant.
+    offered = _extension_names(lib.vkEnumerateInstanceExtensionProperties, NULL)
+    wanted = list(offered & {"VK_KHR_portability_enumeration"})
+    extensions, _strings = api.names(wanted)
+    application = new("VkApplicationInfo", apiVersion=VULKAN_1_3)
+    info = new(
+        "VkInstanceCreateInfo",
+        flags=len(wanted),
+        pApplicationInfo=application,
+        enabledExtensionCount=len(wanted),
+        ppEnabledExtensionNames=extensions,
+    )
+    instance = ffi.new("VkInstance*")
+    api.check(lib.vkCreateInstance(info, NULL, instance), "start")
+    return instance[0]
+
+
+@functools.cache
+def physical_devices() -> list[PhysicalDevice]:
+    try:
+        handles = api.listing(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", _instance())
+    except DeviceError as error:
+        raise NoDeviceError(f"no Vulkan driver was found. {INSTALL_ADVICE} ({error})") from error
+    found = [PhysicalDevice(handle, number) for number, handle in enumerate(handles)]
+    usable = [device for device in found if device.is_usable]
+    if not usable:
+        seen = ", ".join(device.info.model for device in found) or "none"
+        raise NoDeviceError(
+            f"no device has Vulkan 1.2 with buffer addresses (found: {seen}). {INSTALL_ADVICE}"
+        )
+    return usable
+
+
+class PhysicalDevice:
+    def __init__(self, handle: Handle, number: int) -> None:
+        self.handle = handle
+        self.properties = new("VkPhysicalDeviceProperties")
+        lib.vkGetPhysicalDeviceProperties(handle, self.properties)
+        self.limits = self.properties.limits
+        self.memory = new("VkPhysicalDeviceMemoryProperties")
+        lib.vkGetPhysicalDeviceMemoryProperties(handle, self.memory)
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        self.info = DeviceInfo(
+            "vulkan",
+            number,
+            api.text(self.properties.deviceName),
+            _KINDS.get(self.properties.deviceType, "software"),
+            max(heap.size for heap in heaps if heap.flags & lib.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
+        )
+        self.is_usable = self.properties.apiVersion >= VULKAN_1_2
+        if self.is_usable:
+            self._query()
+            required = (self.features12.bufferDeviceAddress, self.features12.timelineSemaphore)
+            self.is_usable = all(required) and self.queue_family is not None
+
+    def _query(self) -> None:
+        offered = _extension_names(lib.vkEnumerateDeviceExtensionProperties, self.handle, NULL)
+        self.extensions = sorted(offered & {*_FEATURES, "VK_KHR_portability_subset"})
+        self.is_1_3 = self.properties.apiVersion >= VULKAN_1_3
+
+        self.features = new("VkPhysicalDeviceFeatures2")
+        self.features11, self.features12, self.features13 = (
+            new(f"VkPhysicalDeviceVulkan1{minor}Features") for minor in (1, 2, 3)
+        )
+        self._extension_features = {n: api.untyped(t) for n, t in _FEATURES.items() if n in offered}
+        versions = [self.features11, self.features12, *[self.features13] * self.is_1_3]
+        api.chain([self.features, *versions, *self._extension_features.values()])
+        lib.vkGetPhysicalDeviceFeatures2(self.handle, self.features)
+        # The device is created with all that it has, but for checks that kernels never need.
+        self.features.features.robustBufferAccess = self.features13.robustImageAccess = 0
+        self.features12.bufferDeviceAddressCaptureReplay = 0
+        if MATRIX in offered:
+            self._extension_features[MATRIX][5] = 0  # cooperativeMatrixRobustBufferAccess
+
+        self.properties11, self.properties12, self.properties13 = (
+            new(f"VkPhysicalDeviceVulkan1{minor}Properties") for minor in (1, 2, 3)
+        )
+        versions = [self.properties11, self.properties12, *[self.properties13] * self.is_1_3]
+        self._cores = {
+            name: api.untyped(structure_type)
+            for name, structure_type in (
+                ("VK_NV_shader_sm_builtins", 1000154001),
+                ("VK_AMD_shader_core_properties2", 1000227000),
+            )
+            if name in offered
+        }
+        head = new("VkPhysicalDeviceProperties2")
+        lib.vkGetPhysicalDeviceProperties2(
+            self.handle, api.chain([head, *versions, *self._cores.values()])
+        )
+
+        families = api.listing(
+            lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", self.handle
+        )
+        # Compute-only families first: matrix kernels ran up to 1.45 times faster there (H200).
+        computing = [n for n, f in enumerate(families) if f.queueFlags & lib.VK_QUEUE_COMPUTE_BIT]
+        computing.sort(key=lambda n: families[n].queueFlags & lib.VK_QUEUE_GRAPHICS_BIT)
+        self.queue_family = computing[0] if computing else None
+        self.timestamp_bits = families[computing[0]].timestampValidBits if computing else 0
+
+    def _has(self, extension: str, *features: int) -> bool:
+        """Whether an extension's features, by their position in its struct, are all present."""
+        words = self._extension_features.get(extension)
+        return words is not None and all(words[4 + feature] for feature in features)
+
+    @property
+    def matrix_extensions(self) -> set[str]:
+        """The matrix extensions of which the device has all the features that kernels use."""
+        needs = {MATRIX: [0], MATRIX_2: [1, 2, 3, 4], BFLOAT16: [0, 2]}
+        usable = self._has_narrow_storage and self.features12.vulkanMemoryModel
+        found = {name for name, features in needs.items() if self._has(name, *features)}
+        return found if usable and MATRIX in found and self.subgroup_size > 1 else set()
+
+    @property
+    def sets_subgroup_size(self) -> bool:
+        compute = self.properties13.requiredSubgroupSizeStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
+        return bool(compute and self.features13.subgroupSizeControl)
+
+    @property
+    def subgroup_size(self) -> int:
+        """1 unless subgroups can shuffle, and are known to be full and of one size."""
+        eleven, thirteen = self.properties11, self.properties13
+        if not (
+            eleven.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+            and eleven.subgroupSupportedStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
+            and self.features13.computeFullSubgroups
+        ):
+            return 1
+        if self.sets_subgroup_size:
+            return int(max(thirteen.minSubgroupSize, min(32, thirteen.maxSubgroupSize)))
+        return eleven.subgroupSize if thirteen.minSubgroupSize == thirteen.maxSubgroupSize else 1
+
+    @property
+    def float_modes(self) -> list[FloatMode]:
+        """Without these, a driver may assume that there is no NaN, or round towards zero."""
+        twelve = self.properties12
+        modes = [
+            (mode, bits)
+            for mode, field in (
+                ("special_values", "shaderSignedZeroInfNanPreserve"),
+                ("nearest", "shaderRoundingModeRTE"),
+                ("denormals", "shaderDenormPreserve"),
+            )
+            for bits in (16, 32, 64)
+            # Float32 rounds to nearest anyway. Asking for it makes NVIDIA's division branch, which
+            # doubled the time of a matmul with a GELU.
+            if getattr(twelve, f"{field}Float{bits}") and (mode, bits) != ("nearest", 32)
+        ]
+        if twelve.denormBehaviorIndependence == lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE:
+            return [mode for mode in modes if mode[0] != "denormals"]
+        return modes
+
+    def _matrix_units(self, extensions: set[str]) -> tuple[MatrixUnit, ...]:
+        if MATRIX not in extensions:
+            return ()
+        address = lib.vkGetInstanceProcAddr(
+            _instance(), b"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        )
+        function = ffi.cast("int(*)(void*, uint32_t*, void*)", address)
+        listed = api.listing(function, "VkCooperativeMatrixPropertiesKHR", self.handle)
+        units = [
+            MatrixUnit(_COMPONENT_TYPES[row.AType], row.MSize, row.NSize, row.KSize)
+            for row in listed
+            if row.AType == row.BType
+            and row.AType in _COMPONENT_TYPES
+            and row.CType == row.ResultType == lib.VK_COMPONENT_TYPE_FLOAT32_KHR
+            and row.scope == lib.VK_SCOPE_SUBGROUP_KHR
+            and {row.MSize, row.NSize, row.KSize} <= {8, 16}
+        ]
+        units = [unit for unit in units if unit.dtype is dtypes.float16 or BFLOAT16 in extensions]
+        return tuple(sorted(units, key=lambda unit: -unit.rows * unit.columns * unit.depth))
+
+    @property
+    def _has_narrow_storage(self) -> bool:
+        storage = (
+            self.features12.storageBuffer8BitAccess and self.features11.storageBuffer16BitAccess
+        )
+        return bool(storage and self.features12.shaderFloat16)
+
+    def _compute_units(self) -> int:
+        if "VK_NV_shader_sm_builtins" in self._cores:
+            return int(self._cores["VK_NV_shader_sm_builtins"][4])
+        if "VK_AMD_shader_core_properties2" in self._cores:
+            return int(self._cores["VK_AMD_shader_core_properties2"][5])
+        return {"discrete": 32, "software": 2}.get(self.info.kind, 8)
+
+    def capabilities(self, matrix_extensions: set[str]) -> Capabilities:
+        """What kernels may use, given the matrix extensions that the compiler also knows."""
+        limits, units = self.limits, self._matrix_units(matrix_extensions)
+        core = self.features.features
+        has_doubles = core.shaderFloat64 and core.shaderInt64
+        llvmpipe = self.properties12.driverID == lib.VK_DRIVER_ID_MESA_LLVMPIPE
+        # Workgroup scope, and tensor addressing.
+        has_workgroup_tiles = MATRIX_2 in matrix_extensions and self._has(MATRIX_2, 0, 5)
+        threads = min(
+            limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024
+        )
+        if self.sets_subgroup_size and self.subgroup_size > 1:
+            threads = min(
+                threads, self.properties13.maxComputeWorkgroupSubgroups * self.subgroup_size
+            )
+        return Capabilities(
+            dtypes=frozenset(dtypes.ALL) - (set() if has_doubles else {dtypes.float64}),
+            emulated=self.info.kind == "software",
+            compute_units=self._compute_units(),
+            max_workgroup_size=threads,
+            max_workgroups=limits.maxComputeWorkGroupCount[0],
+            max_shared_bytes=limits.maxComputeSharedMemorySize,
+            max_bindings=64,  # addresses have no limit of their own
+            # Drivers work out an element's offset from its buffer's address in 32 bits.
+            max_buffer_bytes=min(self.properties11.maxMemoryAllocationSize, (1 << 32) - 256),
+            max_loop_iterations=65535 if llvmpipe else None,
+            narrow_storage=self._has_narrow_storage,
+            half_conversion=bool(self.features12.shaderFloat16),
+            wide_integers=bool(core.shaderInt64),
+            subgroup_size=self.subgroup_size,
+            float_atomics=self._has(_ATOMIC_FLOAT, 1),
+            wide_atomics=bool(core.shaderInt64 and self.features12.shaderBufferInt64Atomics),
+            matrix_units=units,
+            tile_functions=MATRIX_2 in matrix_extensions,
+            workgroup_tiles=frozenset(unit.dtype for unit in units if has_workgroup_tiles),
+        )

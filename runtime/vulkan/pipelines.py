@@ -1,0 +1,125 @@
+"""Compute pipelines. All have one layout: a uniform block of arguments, at a dynamic offset."""
+
+from __future__ import annotations
+
+import functools
+
+from lazyml.runtime import disk_cache
+from lazyml.runtime.vulkan import api
+from lazyml.runtime.vulkan.allocation import Allocation
+from lazyml.runtime.vulkan.api import NULL, Handle, ffi, lib, new
+from lazyml.runtime.vulkan.physical import PhysicalDevice
+from lazyml.runtime.vulkan.queue import Queue
+
+#: The longest uniform block that every device can bind.
+MAX_ARGUMENT_BYTES = 16384
+_DYNAMIC_UNIFORM = lib.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC
+
+
+class Pipeline:
+    def __init__(self, device: Handle, handle: Handle, queue: Queue) -> None:
+        self.handle = handle
+        self._queue = queue
+        self._destroy = functools.partial(lib.vkDestroyPipeline, device, handle, NULL)
+
+    def __del__(self) -> None:
+        self._queue.dispose(self._destroy)
+
+
+class ArgumentMemory:
+    """Mapped memory for argument blocks, with the descriptor set that reaches it."""
+
+    def __init__(self, device: Handle, allocation: Allocation, layout: Handle) -> None:
+        self._device, self.allocation = device, allocation
+        size = new("VkDescriptorPoolSize", type=_DYNAMIC_UNIFORM, descriptorCount=1)
+        info = new("VkDescriptorPoolCreateInfo", maxSets=1, poolSizeCount=1, pPoolSizes=size)
+        self._pool = api.create(lib.vkCreateDescriptorPool, device, "VkDescriptorPool", info)
+        self.sets = ffi.new("VkDescriptorSet[1]")
+        info = new(
+            "VkDescriptorSetAllocateInfo",
+            descriptorPool=self._pool,
+            descriptorSetCount=1,
+            pSetLayouts=layout,
+        )
+        api.check(
+            lib.vkAllocateDescriptorSets(device, info, self.sets), "allocate a descriptor set"
+        )
+        target = new("VkDescriptorBufferInfo", buffer=allocation.buffer, range=MAX_ARGUMENT_BYTES)
+        write = new(
+            "VkWriteDescriptorSet",
+            dstSet=self.sets[0],
+            descriptorCount=1,
+            descriptorType=_DYNAMIC_UNIFORM,
+            pBufferInfo=target,
+        )
+        lib.vkUpdateDescriptorSets(device, 1, write, 0, NULL)
+
+    def free(self) -> None:
+        lib.vkDestroyDescriptorPool(self._device, self._pool, NULL)
+        self.allocation.free()
+
+
+class Pipelines:
+    def __init__(self, device: Handle, physical: PhysicalDevice, queue: Queue) -> None:
+        self._device, self._physical, self._queue = device, physical, queue
+        binding = new(
+            "VkDescriptorSetLayoutBinding",
+            descriptorType=_DYNAMIC_UNIFORM,
+            descriptorCount=1,
+            stageFlags=lib.VK_SHADER_STAGE_COMPUTE_BIT,
+        )
+        info = new("VkDescriptorSetLayoutCreateInfo", bindingCount=1, pBindings=binding)
+        made = api.create(lib.vkCreateDescriptorSetLayout, device, "VkDescriptorSetLayout", info)
+        self.set_layout = ffi.new("VkDescriptorSetLayout[]", [made])
+        info = new("VkPipelineLayoutCreateInfo", setLayoutCount=1, pSetLayouts=self.set_layout)
+        self.layout = api.create(lib.vkCreatePipelineLayout, device, "VkPipelineLayout", info)
+        properties = physical.properties
+        self._driver = (
+            physical.info.model,
+            properties.driverVersion,
+            bytes(properties.pipelineCacheUUID),
+        )
+
+    def build(self, spirv: bytes, full_subgroups: bool) -> Pipeline:
+        """Each pipeline has a cache entry of its own, so entries never need merging."""
+        device, key = self._device, (spirv.hex(), full_subgroups, self._driver)
+        stored = disk_cache.read("pipelines", *key) or b""
+        data, code = ffi.from_buffer(stored), ffi.from_buffer("uint32_t[]", spirv)
+        info = new("VkPipelineCacheCreateInfo", initialDataSize=len(stored), pInitialData=data)
+        cache = api.create(lib.vkCreatePipelineCache, device, "VkPipelineCache", info)
+        info = new("VkShaderModuleCreateInfo", codeSize=len(spirv), pCode=code)
+        module = api.create(lib.vkCreateShaderModule, device, "VkShaderModule", info)
+        try:
+            handle = self._create(module, cache, full_subgroups)
+            size = ffi.new("size_t*")
+            if not stored and not lib.vkGetPipelineCacheData(device, cache, size, NULL):
+                data = ffi.new("char[]", size[0])
+                if not lib.vkGetPipelineCacheData(device, cache, size, data):
+                    disk_cache.write(bytes(ffi.buffer(data, size[0])), "pipelines", *key)
+        finally:
+            lib.vkDestroyShaderModule(device, module, NULL)
+            lib.vkDestroyPipelineCache(device, cache, NULL)
+        return Pipeline(device, handle, self._queue)
+
+    def _create(self, module: Handle, cache: Handle, full_subgroups: bool) -> Handle:
+        name = ffi.new("char[]", b"main")
+        stage = new(
+            "VkPipelineShaderStageCreateInfo",
+            stage=lib.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=module,
+            pName=name,
+        )
+        size = new(
+            "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo",
+            requiredSubgroupSize=self._physical.subgroup_size,
+        )
+        if full_subgroups:
+            stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            stage.pNext = size if self._physical.sets_subgroup_size else NULL
+        info = new("VkComputePipelineCreateInfo", stage=stage[0], layout=self.layout)
+        pipeline = ffi.new("VkPipeline*")
+        api.check(
+            lib.vkCreateComputePipelines(self._device, cache, 1, info, NULL, pipeline),
+            "build a kernel",
+        )
+        return pipeline[0]

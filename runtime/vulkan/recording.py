@@ -1,0 +1,141 @@
+"""A plan as a recorded command buffer.
+
+The commands name no tensor: each dispatch reads its addresses and scalars from a block of mapped
+memory. Running the plan again is a matter of rewriting the words that changed, and one submission.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lazyml.errors import DeviceError, DeviceLimitError
+from lazyml.ir.dtypes import Number
+from lazyml.runtime import watchdog
+from lazyml.runtime.arguments import ArgumentBlock, ArgumentLayout
+from lazyml.runtime.compiled import Dispatch
+from lazyml.runtime.device import Executable
+from lazyml.runtime.memory import Buffer
+from lazyml.runtime.vulkan import api
+from lazyml.runtime.vulkan.api import NULL, Handle, ffi, lib, new
+from lazyml.runtime.vulkan.pipelines import MAX_ARGUMENT_BYTES
+from lazyml.runtime.vulkan.queue import COMPUTE, Queue, barrier
+from lazyml.schedule.plan import Plan
+
+if TYPE_CHECKING:
+    from lazyml.runtime.vulkan.device import VulkanDevice
+
+#: How many runs of one plan the host may be ahead of the device.
+_MAX_IN_FLIGHT = 8
+
+
+class Recording(Executable):
+    def __init__(self, device: VulkanDevice, plan: Plan, dispatches: Sequence[Dispatch]) -> None:
+        self.device, self.plan, self.dispatches = device, plan, dispatches
+        self.submissions = watchdog.submissions(plan, device)
+        self._instances: deque[_Instance] = deque()
+        self.layout = ArgumentLayout(
+            plan, dispatches, device.fault.address, device.argument_alignment
+        )
+        for step, span in zip(plan.steps, self.layout.spans, strict=True):
+            if span.stop - span.start > MAX_ARGUMENT_BYTES:
+                raise DeviceLimitError(
+                    f"kernel {step.kernel.name} has over {MAX_ARGUMENT_BYTES} bytes of arguments"
+                )
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        queue, instances = self.device.queue, self._instances
+        if not instances or not queue.has_finished(instances[0].ticket):
+            if len(instances) < _MAX_IN_FLIGHT:
+                instances.appendleft(_Instance(self))
+            queue.wait(instances[0].ticket)
+        instance = instances[0]
+        instance.bind(slots, scalars)
+        instance.submit()
+        instances.rotate(-1)
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        device, count = self.device, len(self.dispatches) + 1
+        if not device.physical.timestamp_bits:
+            raise DeviceError(f"{device} has no timestamps, so its kernels cannot be timed")
+        info = new("VkQueryPoolCreateInfo", queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
+        queries = api.create(lib.vkCreateQueryPool, device.handle, "VkQueryPool", info)
+        instance = _Instance(self, queries)
+        instance.bind(slots, scalars)
+        instance.submit()
+        device.queue.wait(instance.ticket)
+        ticks, flags = (
+            ffi.new("uint64_t[]", count),
+            lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT,
+        )
+        result = lib.vkGetQueryPoolResults(
+            device.handle, queries, 0, count, 8 * count, ticks, 8, flags
+        )
+        lib.vkDestroyQueryPool(device.handle, queries, NULL)
+        api.check(result, "read timestamps")
+        period, wrap = (
+            device.physical.limits.timestampPeriod * 1e-9,
+            1 << device.physical.timestamp_bits,
+        )
+        return [(ticks[at + 1] - ticks[at]) % wrap * period for at in range(count - 1)]
+
+
+class _Instance:
+    """A command buffer with arguments of its own, which may only change while it is not running."""
+
+    def __init__(self, recording: Recording, queries: Handle | None = None) -> None:
+        device = recording.device
+        self._queue = device.queue
+        self.ticket = 0
+        nbytes = recording.layout.nbytes
+        self._block = block = device.arguments.allocate(nbytes)
+        memory = block.handle.allocation.mapped[block.offset : block.offset + nbytes]
+        self._arguments = ArgumentBlock(recording.layout, memory)
+        self.commands = [self._record(recording, steps, queries) for steps in recording.submissions]
+        # Made now, since `__del__` may run when the interpreter has already emptied this module.
+        self._release = functools.partial(_release, self._queue, self.commands, block)
+
+    def _record(self, recording: Recording, steps: range, queries: Handle | None) -> Handle:
+        commands, point = self._queue.begin(), lib.VK_PIPELINE_BIND_POINT_COMPUTE
+        layout, sets, offset = (
+            recording.device.pipelines.layout,
+            self._block.handle.sets,
+            ffi.new("uint32_t*"),
+        )
+        barrier(commands, COMPUTE, COMPUTE)
+        if queries is not None and not steps.start:
+            lib.vkCmdResetQueryPool(commands, queries, 0, len(recording.dispatches) + 1)
+            lib.vkCmdWriteTimestamp(commands, COMPUTE, queries, 0)
+        for number in steps:
+            step, dispatch = recording.plan.steps[number], recording.dispatches[number]
+            if number > steps.start and (step.barrier or queries is not None):
+                barrier(commands, COMPUTE, COMPUTE)
+            offset[0] = self._block.offset + recording.layout.spans[number].start
+            lib.vkCmdBindPipeline(commands, point, dispatch.binary.handle)
+            lib.vkCmdBindDescriptorSets(commands, point, layout, 0, 1, sets, 1, offset)
+            lib.vkCmdDispatch(commands, *dispatch.extents[0])
+            if queries is not None:
+                lib.vkCmdWriteTimestamp(commands, COMPUTE, queries, number + 1)
+        self._queue.end(commands)
+        return commands
+
+    def bind(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        self._arguments.set_buffers([slot.handle.address + slot.offset for slot in slots])
+        self._arguments.set_scalars(scalars)
+
+    def submit(self) -> None:
+        for commands in self.commands:
+            self.ticket = self._queue.submitted + 1  # first, in case this is interrupted
+            self._queue.submit(commands)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_release"):
+            self._queue.dispose(self._release)
+
+
+def _release(queue: Queue, commands: list[Handle], block: Buffer) -> None:
+    """The block returns to its pool when this call, which keeps it alive until then, is dropped."""
+    for part in commands:
+        queue.free(part)

@@ -1,0 +1,71 @@
+"""Copies between the host and device-local memory, through mapped buffers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from lazyml.runtime.device import Bytes
+from lazyml.runtime.memory import Buffer
+from lazyml.runtime.vulkan.allocation import Allocation, Purpose
+from lazyml.runtime.vulkan.api import lib, new
+from lazyml.runtime.vulkan.queue import TRANSFER, Queue, barrier
+
+#: The host fills one half of the upload buffer while the device empties the other.
+_HALF_BYTES = 8 << 20
+
+
+class Staging:
+    def __init__(self, queue: Queue, allocate: Callable[[int, Purpose], Allocation]) -> None:
+        self._queue = queue
+        self._allocate = allocate
+        self._half = self._filled = 0
+        self._tickets = [0, 0]
+        #: The targets of the copies that wait to be submitted, with that submission's ticket.
+        self._targets: tuple[int, set[int]] = (0, set())
+
+    @functools.cached_property
+    def _upload(self) -> Allocation:
+        return self._allocate(2 * _HALF_BYTES, "upload")
+
+    @functools.cached_property
+    def _download(self) -> Allocation:
+        return self._allocate(2 * _HALF_BYTES, "download")
+
+    def upload(self, buffer: Buffer, data: Bytes) -> None:
+        queue, staging = self._queue, self._upload
+        for done in range(0, data.size, _HALF_BYTES):
+            piece = data[done : done + _HALF_BYTES]
+            if self._filled + piece.size > _HALF_BYTES:
+                queue.submit()
+                queue.wait(self._tickets[1 - self._half])
+                self._half, self._filled = 1 - self._half, 0
+            start = self._half * _HALF_BYTES + self._filled
+            staging.mapped[start : start + piece.size] = piece.data
+            self._filled += -(-piece.size // 16) * 16
+
+            commands, ticket = queue.transfers(), queue.submitted + 1
+            if self._targets[0] != ticket:
+                self._targets = (ticket, set())
+            target = buffer.handle.address + buffer.offset + done
+            if target in self._targets[1]:  # a block that was dropped and handed out again
+                barrier(commands, TRANSFER, TRANSFER)
+            self._targets[1].add(target)
+            region = new(
+                "VkBufferCopy", srcOffset=start, dstOffset=buffer.offset + done, size=piece.size
+            )
+            lib.vkCmdCopyBuffer(commands, staging.buffer, buffer.handle.buffer, 1, region)
+            self._tickets[self._half] = ticket
+
+    def download(self, buffer: Buffer, out: Bytes) -> None:
+        queue, staging = self._queue, self._download
+        for done in range(0, out.size, 2 * _HALF_BYTES):
+            piece = out[done : done + 2 * _HALF_BYTES]
+            commands = queue.transfers()
+            barrier(commands, TRANSFER, TRANSFER)
+            region = new("VkBufferCopy", srcOffset=buffer.offset + done, size=piece.size)
+            lib.vkCmdCopyBuffer(commands, buffer.handle.buffer, staging.buffer, 1, region)
+            queue.drain()
+            piece[:] = np.frombuffer(staging.mapped, np.uint8, piece.size)

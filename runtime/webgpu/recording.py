@@ -1,0 +1,149 @@
+"""A plan as WebGPU dispatches. Command buffers run once, so what is kept is the bind groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lazyml.codegen.custom.wgsl import position_of
+from lazyml.errors import DeviceError
+from lazyml.ir.dtypes import Number
+from lazyml.runtime.arguments import ArgumentBlock, ArgumentLayout
+from lazyml.runtime.compiled import Dispatch
+from lazyml.runtime.counters import totals
+from lazyml.runtime.device import Executable
+from lazyml.runtime.memory import Buffer
+from lazyml.runtime.webgpu import native
+from lazyml.runtime.webgpu.native import wgpu
+from lazyml.schedule.plan import Plan
+
+if TYPE_CHECKING:
+    from lazyml.runtime.webgpu.device import WebgpuDevice
+
+#: A step keeps this many bind groups, as a loop's buffers tend to come round again.
+_KEPT_GROUPS = 8
+_MAX_QUERIES = 4096
+
+
+class Allocation(NamedTuple):
+    buffer: Any
+    #: Made up, and never used twice, so that a bind group can be found by its addresses.
+    address: int
+
+
+class Pipeline:
+    def __init__(
+        self, device: Any, module: Any, entry_point: str, kinds: Mapping[int, str]
+    ) -> None:
+        """`kinds` gives the type of each binding: storage, read-only-storage or uniform."""
+        self.kinds = kinds
+        self.layout = device.create_bind_group_layout(
+            entries=[
+                {"binding": at, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                for at, kind in kinds.items()
+            ]
+        )
+        self.handle = device.create_compute_pipeline(
+            layout=device.create_pipeline_layout(bind_group_layouts=[self.layout]),
+            compute={"module": module, "entry_point": entry_point},
+        )
+
+
+def _whole_vectors(nbytes: int) -> int:
+    """The longest vector has four elements of eight bytes."""
+    return max(32, nbytes + -nbytes % 32)
+
+
+class Recording(Executable):
+    def __init__(self, device: WebgpuDevice, plan: Plan, dispatches: Sequence[Dispatch]) -> None:
+        self._device, self._plan, self._dispatches = device, plan, dispatches
+        self._checks_indices = any(dispatch.checks_indices for dispatch in dispatches)
+        # Buffers are bound and not addressed, so their words stay zero.
+        alignment = max(32, device.handle.limits["min-uniform-buffer-offset-alignment"])
+        self._layout = ArgumentLayout(plan, dispatches, 0, alignment)
+        memory = memoryview(bytearray(_whole_vectors(self._layout.nbytes)))
+        self._block = ArgumentBlock(self._layout, memory)
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        self._uniforms = device.create_buffer(memory.nbytes, usage)
+        self._groups: list[dict[tuple[int, ...], Any]] = [{} for _ in dispatches]
+        self._slots = [[place.slot for place in (*s.reads, *s.writes)] for s in plan.steps]
+        #: What was last bound: the slots' addresses, and each step's pipeline, group and grid.
+        self._bound: tuple[list[int], list[tuple[Any, Any, tuple[int, ...]]]] = ([], [])
+
+    def _bind(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[Any]:
+        block = self._block
+        block.set_scalars(scalars)
+        if block.stale:
+            self._device.handle.queue.write_buffer(self._uniforms, 0, block.memory)
+            block.stale.clear()
+        addresses = [slot.handle.address + slot.offset for slot in slots]
+        if addresses != self._bound[0]:
+            launches = []
+            for number, dispatch in enumerate(self._dispatches):
+                groups, key = self._groups[number], tuple(addresses[n] for n in self._slots[number])
+                if key not in groups:
+                    if len(groups) == _KEPT_GROUPS:
+                        del groups[next(iter(groups))]
+                    groups[key] = self._group(number, slots)
+                launches.append((dispatch.binary.handle, groups[key], dispatch.extents[0]))
+            self._bound = addresses, launches
+        self._device.may_have_faulted |= self._checks_indices
+        return self._bound[1]
+
+    def _group(self, number: int, slots: Sequence[Buffer]) -> Any:
+        step, dispatch = self._plan.steps[number], self._dispatches[number]
+        ranges = [
+            (slots[place.slot].handle.buffer, slots[place.slot].offset + place.offset, place.nbytes)
+            for place in (*step.reads, *step.writes)
+        ]
+        if dispatch.checks_indices:
+            ranges.append((self._device.fault, 0, 4))
+        span = self._layout.spans[number]
+        ranges.append((self._uniforms, span.start, span.stop - span.start))
+        entries = []
+        for at in dispatch.binary.kinds:
+            buffer, offset, nbytes = ranges[position_of(at, len(ranges) - 1)]
+            resource = {"buffer": buffer, "offset": offset, "size": _whole_vectors(nbytes)}
+            entries.append({"binding": at, "resource": resource})
+        return self._device.handle.create_bind_group(layout=dispatch.binary.layout, entries=entries)
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        try:
+            self._device.submit(self._bind(slots, scalars))
+        except wgpu.GPUError as error:
+            raise DeviceError(f"WebGPU could not run a kernel: {error}") from None
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        if "timestamp-query" not in self._device.handle.features:
+            raise DeviceError(f"{self._device} has no timestamps, so its kernels cannot be timed")
+        launches, batch = self._bind(slots, scalars), _MAX_QUERIES // 2
+        batches = (launches[start : start + batch] for start in range(0, len(launches), batch))
+        return [seconds for launches in batches for seconds in self._time(launches)]
+
+    def _time(self, launches: list[Any]) -> list[float]:
+        device, count = self._device.handle, 2 * len(launches)
+        queries = device.create_query_set(type="timestamp", count=count)
+        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+        results, encoder = (
+            self._device.create_buffer(8 * count, usage),
+            device.create_command_encoder(),
+        )
+        for number, (pipeline, group, grid) in enumerate(launches):
+            compute = encoder.begin_compute_pass(
+                timestamp_writes={
+                    "query_set": queries,
+                    "beginning_of_pass_write_index": 2 * number,
+                    "end_of_pass_write_index": 2 * number + 1,
+                }
+            )
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, group)
+            compute.dispatch_workgroups(*grid)
+            compute.end()
+        encoder.resolve_query_set(queries, 0, count, results, 0)
+        device.queue.submit([encoder.finish()])
+        totals.submits += 1
+        ticks = np.frombuffer(self._device.read(results), np.int64)
+        return [float(n) * native.timestamp_seconds(device) for n in ticks[1::2] - ticks[::2]]

@@ -1,0 +1,93 @@
+"""Running out of memory, and losing the device."""
+
+import numpy as np
+import pytest
+
+import lazyml as lm
+from lazyml.runtime.numpy import interpreter
+
+OUT_OF_DEVICE_MEMORY, DEVICE_LOST = -2, -4
+
+
+def test_a_tebibyte_is_refused_at_once_and_later_work_runs(device):
+    with pytest.raises(lm.OutOfMemoryError):
+        (lm.zeros(1 << 38) + 1).realize()
+    assert (lm.asarray(2) * 4).item() == 8
+
+
+def test_a_plan_that_the_driver_has_no_memory_for_can_run_later(driver):
+    x = lm.asarray(np.ones(1000, np.float32))
+    x[:10] += 1
+    large = x[:, None] * x
+    driver.vkAllocateMemory = lambda *_: OUT_OF_DEVICE_MEMORY
+    with pytest.raises(lm.OutOfMemoryError, match="cannot allocate"):
+        lm.realize(x, large)
+    del driver.vkAllocateMemory
+    lm.realize(x, large)
+    assert x.numpy().sum() == 1010
+    assert large.numpy().sum() == 1010**2
+
+
+def test_the_pool_gives_back_what_it_keeps_before_it_gives_up(driver):
+    lm.asarray(np.ones(1 << 20, np.float32)).numpy()
+    freed = []
+
+    def free(*arguments):
+        freed.append(arguments)
+        driver.real.vkFreeMemory(*arguments)
+
+    driver.vkFreeMemory = free
+    driver.vkAllocateMemory = lambda *arguments: (
+        driver.real.vkAllocateMemory(*arguments) if freed else OUT_OF_DEVICE_MEMORY
+    )
+    assert lm.asarray(np.ones(1 << 21, np.float32)).numpy().sum() == 1 << 21
+
+
+def test_dropped_tensors_of_many_sizes_leave_memory_flat(device):
+    lm.empty_cache()
+    pool = type(device.pool)(device.pool._acquire, device.pool._release, 256)
+    before, most, total = lm.stats().bytes_reserved, 0, 0
+    for nbytes in np.geomspace(4 << 20, 64 << 20, 60).astype(int).tolist():
+        pool.allocate(nbytes)
+        total, most = total + nbytes, max(most, lm.stats().bytes_reserved - before)
+    assert total > 1 << 30
+    assert most <= 4 * (64 << 20)
+    lm.empty_cache()
+    assert lm.stats().bytes_reserved == before
+
+
+@pytest.mark.parametrize(
+    ("functions", "code"),
+    [
+        ("vkQueueSubmit", DEVICE_LOST),
+        ("vkWaitSemaphores vkGetSemaphoreCounterValue", DEVICE_LOST),
+        ("vkQueueSubmit", OUT_OF_DEVICE_MEMORY),
+    ],
+)
+def test_a_failed_queue_raises_then_and_later(driver, functions, code):
+    small, large = lm.asarray([1.0, 2.0]), lm.asarray(np.ones(1000, np.float32))
+    for function in functions.split():
+        setattr(driver, function, lambda *_: code)
+    with pytest.raises(lm.DeviceError, match=r"lost|out of memory"):
+        (large + 1).numpy()
+    for function in functions.split():
+        delattr(driver, function)
+    for use in (small.numpy, large.numpy, (small * 2).numpy, small.device.synchronize):
+        with pytest.raises(lm.DeviceError, match="start the program again"):
+            use()
+    assert (lm.asarray(2, device="numpy") * 4).item() == 8
+
+
+def test_an_update_that_fails_partway_on_the_host_is_never_applied_twice(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    x = lm.asarray(np.ones((4, 4), np.float32))
+    x[0] += 1
+    y = lm.exp(x @ x)
+    with monkeypatch.context() as patch:
+        patch.setitem(interpreter.IMPLEMENTATIONS, "exp", fail)
+        with pytest.raises(lm.OutOfMemoryError):
+            lm.realize(x, y)
+    with pytest.raises(lm.DeviceError, match="value is lost"):
+        x.numpy()

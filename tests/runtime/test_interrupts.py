@@ -1,0 +1,103 @@
+"""Ctrl-C at every point of a read, and then the read again."""
+
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import lazyml as lm
+
+# Python reports, and then drops, an interrupt that lands in a finaliser.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@pytest.fixture(autouse=True)
+def default_handler():
+    """A background job inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def interrupted(action, point):
+    """Send SIGINT at the `point`-th call or return, which is where Python looks for signals.
+
+    Gives None if `action` ends before that, and otherwise whether the interrupt came out of it.
+    """
+    events, sent = itertools.count(), []
+
+    def watch(frame, event, argument):
+        if event in ("call", "c_return") and next(events) == point:
+            sent.append(frame.f_code.co_name)
+            signal.raise_signal(signal.SIGINT)
+
+    try:
+        sys.setprofile(watch)
+        try:
+            action()
+        finally:
+            sys.setprofile(None)
+    except KeyboardInterrupt:
+        return True
+    return False if sent else None
+
+
+def slice_update(x):
+    x[1:] += 1
+    return x
+
+
+def whole_update(x):
+    x *= 2
+    x += 1
+    return x
+
+
+def pure(x):
+    return x.sum(axis=0) + x
+
+
+@pytest.mark.parametrize("program", [slice_update, whole_update, pure])
+@pytest.mark.parametrize("uploaded", [False, True])
+def test_a_read_that_is_interrupted_anywhere_gives_the_right_value_next_time(
+    device, program, uploaded
+):
+    program(lm.asarray(np.zeros((6, 8), np.float32))).numpy()  # later reads find the plan
+    outcomes = []
+    for point in itertools.count():
+        array = np.full((6, 8), point, np.float32)
+        x = lm.asarray(array)
+        if uploaded:
+            lm.synchronize()
+        result = program(x)
+        del x
+        if not point:
+            assert bool(lm.schedule(result).plan.overwritten) == (program is not pure)
+        outcomes.append(interrupted(result.numpy, point))
+        np.testing.assert_array_equal(result.numpy(), program(array), f"at point {point}")
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if outcomes[-1] is None:
+            break
+    assert outcomes.count(True) > 0.9 * len(outcomes) > 40
+
+
+def test_an_interrupt_while_planning_and_compiling_loses_nothing(device):
+    for number, point in enumerate((30, 300, 1000, 2000, 4000, 8000)):
+        array = np.ones((3, 5 + number), np.float32)
+        x = slice_update(lm.asarray(array))
+        interrupted(x.numpy, point)
+        np.testing.assert_array_equal(x.numpy(), slice_update(array))
+
+
+def test_an_interrupted_upload_harms_no_other(device):
+    for point in itertools.count():
+        array = np.full(100, point, np.float32)
+        before = lm.asarray(array)
+        outcome = interrupted(lambda array=array: lm.asarray(-array), point)
+        after = lm.asarray(array + 1)
+        assert (before.numpy() == point).all() and (after.numpy() == point + 1).all()
+        if outcome is None:
+            break
+    assert point > 10
