@@ -1,0 +1,118 @@
+"""lazyml: lazy tensors that compile to any GPU.
+
+The top level reads like NumPy. `nn`, `optim`, `amp` and `data` read like PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lazyml.tensor.tensor import Tensor  # isort: skip (it imports the operations, in their order)
+from lazyml import autograd, linalg, ops, random
+from lazyml.errors import (
+    CaptureError,
+    CheckError,
+    CompileError,
+    DeviceError,
+    DeviceLimitError,
+    NoDeviceError,
+    OutOfMemoryError,
+)
+from lazyml.inspect import profile, schedule, visualize
+from lazyml.io import load, save
+from lazyml.ir.dtypes import (
+    DType,
+    bfloat16,
+    bool,
+    fixed,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    posit,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from lazyml.ops import *  # noqa: F403
+from lazyml.runtime.device import Device
+from lazyml.runtime.registry import default_device, devices, get_device
+from lazyml.tensor.capture.captured import capture
+from lazyml.tensor.control import empty_cache, realize, reset_peak_bytes, stats, synchronize
+from lazyml.tensor.grad_mode import enable_grad, is_grad_enabled, no_grad
+from lazyml.tensor.gradcheck import gradcheck
+from lazyml.tensor.transforms import grad, value_and_grad
+
+if TYPE_CHECKING:
+    from lazyml.ops.custom import custom_kernel
+
+__version__ = "0.1.0"
+__array_api_version__ = ops.namespace.VERSIONS[-1]
+__array_namespace_info__ = ops.namespace.Info
+
+#: Packages that are imported at their first use, which keeps `import lazyml` quick.
+_PACKAGES = ("amp", "data", "distributed", "models", "nn", "onnx", "optim")
+
+__all__ = [
+    "CaptureError",
+    "CheckError",
+    "CompileError",
+    "DType",
+    "Device",
+    "DeviceError",
+    "DeviceLimitError",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Tensor",
+    "autograd",
+    "bfloat16",
+    "bool",
+    "capture",
+    "custom_kernel",
+    "default_device",
+    "devices",
+    "empty_cache",
+    "enable_grad",
+    "fixed",
+    "float16",
+    "float32",
+    "float64",
+    "get_device",
+    "grad",
+    "gradcheck",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "linalg",
+    "load",
+    "no_grad",
+    "posit",
+    "profile",
+    "random",
+    "realize",
+    "reset_peak_bytes",
+    "save",
+    "schedule",
+    "stats",
+    "synchronize",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "value_and_grad",
+    "visualize",
+]
+__all__ += ops.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"lazyml.{name}")
+    if name == "custom_kernel":  # it needs the code generator
+        return importlib.import_module("lazyml.ops.custom").custom_kernel
+    raise AttributeError(f"module 'lazyml' has no attribute {name!r}")

@@ -1,0 +1,45 @@
+"""The part of the Array API's `linalg` extension that needs no matrix decomposition."""
+
+from __future__ import annotations
+
+from lazyml.ir.dtypes import DTypeLike
+from lazyml.ops import matrices
+from lazyml.ops.creation import TensorLike
+from lazyml.ops.linalg import matmul
+from lazyml.ops.matrices import (
+    cross,
+    matrix_norm,
+    matrix_power,
+    matrix_transpose,
+    norm,
+    outer,
+    tensordot,
+    vecdot,
+    vector_norm,
+)
+from lazyml.tensor.tensor import Tensor
+
+__all__ = [
+    "cross",
+    "diagonal",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+
+def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
+    """A diagonal of the last two axes. `lm.diagonal` takes the first two, as NumPy's does."""
+    return matrices.diagonal(x, offset, -2, -1)
+
+
+def trace(x: TensorLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
+    """The sum of a diagonal of the last two axes."""
+    return matrices.trace(x, offset, -2, -1, dtype)

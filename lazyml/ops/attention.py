@@ -1,0 +1,112 @@
+"""Attention nodes and their gradient. `nn.functional` gives them PyTorch's interface."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from lazyml.ir import views
+from lazyml.ir.attention import Attention, Pass, Sizes, result_types
+from lazyml.ir.node import Node, Op, topological, under_reshapes
+from lazyml.ops.creation import cast
+from lazyml.ops.reduction import reduce
+from lazyml.schedule.attention_dense import dense_results
+from lazyml.tensor.aliasing import view_of
+from lazyml.tensor.building import apply
+from lazyml.tensor.gradients.table import Gradients, Step, reshaped
+from lazyml.tensor.history import grad_enabled, own_record
+from lazyml.tensor.tensor import Tensor
+
+_STATISTICS = ("log_total", "log_total_error")
+
+
+def attend(operands: Mapping[str, Tensor], causal: bool) -> Tensor:
+    """The output, (B, H, L, E), for checked operands, named as in `ir.attention.Operands`."""
+    if _is_heads_first(operands):
+        # With each head as a sequence of its own, the results come out in the operands' layout.
+        query = operands["query"]
+        alone = {
+            role: reshaped(x, (query.shape[0] * query.shape[1], 1, *x.shape[2:])) if x.ndim else x
+            for role, x in operands.items()
+        }
+        return reshaped(_attend(alone, causal), (*query.shape[:3], operands["value"].shape[3]))
+    return _swap_heads(_attend(operands, causal))
+
+
+def _is_heads_first(operands: Mapping[str, Tensor]) -> bool:
+    """Whether each head's rows lie together in memory, in every operand."""
+    heads = operands["query"].shape[1]
+    return all(
+        x.shape[1] == heads and under_reshapes(x.node).op is not Op.VIEW
+        for x in operands.values()
+        if x.ndim
+    )
+
+
+def _attend(operands: Mapping[str, Tensor], causal: bool) -> Tensor:
+    """The output, (B, L, H, E)."""
+    detached = {role: operand.detach() for role, operand in operands.items()}
+    parents = [operand._history for operand in operands.values()]
+    output, *statistics = _results(detached, causal, "forward")
+    if grad_enabled.get() and any(parents):
+        additive = "mask" in operands and operands["mask"].dtype.is_float
+        saved = dict(zip(_STATISTICS[: 1 + additive], statistics, strict=False))
+        nodes = [tensor.node for tensor in saved.values()]
+        # Whatever computes the output then keeps these too, and the pass is not run twice.
+        output.node.inputs += tuple(nodes)
+        rule = functools.partial(_gradients, (*operands, *saved), causal)
+        output._history = own_record(rule, output.node, parents + [None] * len(saved))
+        output._history.inputs = [*(operand.node for operand in detached.values()), *nodes]
+    return output
+
+
+def _swap_heads(x: Tensor) -> Tensor:
+    if 1 in x.shape[1:3]:
+        return reshaped(x, (x.shape[0], x.shape[2], x.shape[1], *x.shape[3:]))
+    return view_of(x, views.permute(x.shape, (0, 2, 1, *range(3, x.ndim))))
+
+
+def _results(operands: Mapping[str, Tensor], causal: bool, computes: Pass) -> list[Tensor]:
+    how, query = Attention(tuple(operands), causal, computes), operands["query"]
+    types = result_types(how, Sizes.of(query.shape, operands["value"].shape), query.dtype)
+    op = Op.ATTENTION if computes == "forward" else Op.ATTENTION_GRAD
+    whole = apply(op, list(operands.values()), *types[0], how)
+    return [apply(Op.RESULT, (whole,), *type, number) for number, type in enumerate(types)]
+
+
+def _dense_results(operands: Mapping[str, Tensor], causal: bool, computes: Pass) -> list[Tensor]:
+    """The same from ordinary operations, which can be differentiated again."""
+    standing_for = {Node(Op.BUFFER, (), x.shape, x.dtype): x for x in operands.values()}
+    how, query = Attention(tuple(operands), causal, computes), operands["query"]
+    roots = dense_results(how, tuple(standing_for))
+    for node in topological(roots, stop=standing_for):
+        if node.inputs:
+            inputs = [standing_for[source] for source in node.inputs]
+            standing_for[node] = apply(node.op, inputs, node.shape, node.dtype, node.arg)
+        else:
+            standing_for[node] = Tensor(node, query.device)
+    return [standing_for[root] for root in roots]
+
+
+def _gradients(roles: tuple[str, ...], causal: bool, gradient: Tensor, step: Step) -> Gradients:
+    """Queries and keys get a pass each. Then no two workgroups add into one sum, in any order."""
+    operands = dict(zip(roles, step.inputs(), strict=True))
+    needed = {role for role, need in zip(roles, step.needs, strict=True) if need}
+    results = _results
+    if grad_enabled.get():
+        results = _dense_results
+        given = {role: x for role, x in operands.items() if role not in _STATISTICS}
+        operands.update(zip(_STATISTICS, results(given, causal, "forward")[1:], strict=True))
+    wide = operands["scale"].dtype
+    delta = reduce(cast(gradient, wide) * cast(step.output, wide), "add", (3,))
+    operands["upstream"] = _swap_heads(gradient)
+    operands["delta"] = _swap_heads(reshaped(delta, gradient.shape[:3]))
+
+    found: dict[str, Tensor] = {}
+    if "query" in needed:
+        found["query"] = _swap_heads(results(operands, causal, "query")[0])
+    if needed & {"key", "value"}:
+        found["key"], found["value"] = map(_swap_heads, results(operands, causal, "key_value"))
+    if "mask" in needed:
+        found["mask"] = cast(results(operands, causal, "mask")[0], operands["mask"].dtype)
+    return [found.get(role) for role in roles]

@@ -1,0 +1,329 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir import build, dtypes, views
+from lazyml.ir.dtypes import DType, DTypeLike, Number, as_dtype
+from lazyml.ir.node import Op
+from lazyml.ir.views import Shape
+from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes
+from lazyml.runtime.device import Device
+from lazyml.runtime.numpy.conversion import cast as cast_array
+from lazyml.runtime.registry import DeviceLike, get_device
+from lazyml.tensor.aliasing import view_of
+from lazyml.tensor.building import apply, constant, scalar
+from lazyml.tensor.capture.tape import is_live
+from lazyml.tensor.history import grad_enabled, own_record
+from lazyml.tensor.realize import Array, upload
+from lazyml.tensor.tensor import Tensor
+
+#: A tensor, a Python or NumPy scalar, a NumPy array, or nested lists of these.
+TensorLike = Any
+
+
+def asarray(
+    obj: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with the values of `obj`. Host data is copied; a tensor that fits is returned as is.
+
+    Python floats and float64 arrays become float32 unless `dtype` says otherwise. Python integers
+    become int32, or int64 if they need it.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Tensor):
+        result = astype(obj if device is None else to_device(obj, device), wanted, copy=False)
+        if copy is False and result is not obj:
+            raise ValueError("copy=False, but another dtype or device needs a copy")
+        if result is obj and (copy or (requires_grad and not obj.requires_grad)):
+            result = _copy(obj)
+    elif copy is False:
+        raise ValueError("copy=False, but host data is always copied")
+    elif tensors := _tensors_in(obj):
+        from lazyml.ops.joining import stack
+
+        home = tensors[0].device if device is None else device
+        result = stack([asarray(item, wanted, device=home) for item in obj])
+    else:
+        result = _from_host(obj, wanted, get_device(device))
+    return result.requires_grad_() if requires_grad else result
+
+
+def _tensors_in(obj: Any) -> list[Tensor]:
+    """The tensors in the first innermost list. Looking through all would double the cost."""
+    while isinstance(obj, list | tuple) and obj:
+        if Tensor in map(type, obj) or isinstance(obj[0], Tensor):
+            return [item for item in obj if isinstance(item, Tensor)]
+        obj = obj[0]
+    return []
+
+
+def _from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
+    if is_live(obj) and (dtype is None or dtype.is_float):
+        device.require(dtype or dtypes.float32)
+        return scalar(obj, dtype or dtypes.float32, device)
+    array = host_array(obj, dtype)
+    dtype = dtype or as_dtype(array.dtype)
+    device.require(dtype)
+    if not array.shape:
+        return scalar(array.item(), dtype, device)
+    return Tensor(upload(array, dtype, device), device)
+
+
+def host_array(obj: Any, dtype: DType | None) -> Array:
+    """Host data in the dtype that its tensor will have."""
+    if isinstance(obj, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+    array = np.asarray(obj)
+    from_python = isinstance(obj, int | float | list | tuple | range)
+    if array.dtype.kind in "OUScMm" and not (dtype and array.dtype.kind == "O"):
+        raise TypeError(f"cannot make a tensor from {type(obj).__name__} of dtype {array.dtype}")
+    if dtype is None:
+        dtype = as_dtype(array.dtype)
+        if dtype is dtypes.float64:
+            dtype = dtypes.float32
+        elif dtype is dtypes.int64 and from_python:
+            low, high = int(array.min(initial=0)), int(array.max(initial=0))
+            dtype = dtypes.promote(dtypes.of_scalar(low), dtypes.of_scalar(high))
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype is dtypes.bfloat16 and array.dtype.kind in "fiu":
+            return cast_array(array, dtype.dtype)
+        if dtype.is_integer and array.dtype.kind == "f" and not from_python:
+            return cast_array(array, dtype.dtype)  # saturates, as it would on a device
+        # From Python integers, NumPy raises where a value does not fit.
+        return np.asarray(obj if from_python and dtype.is_integer else array, dtype.dtype)
+
+
+def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
+    """An operation's argument as a tensor. Host data goes to `device`."""
+    return value if isinstance(value, Tensor) else asarray(value, device=device)
+
+
+def as_tensors(*values: TensorLike) -> list[Tensor]:
+    """Several arguments as tensors. Host data goes to the device of the first tensor."""
+    device = common_device(*values)
+    return [as_tensor(value, device) for value in values]
+
+
+def common_device(*values: TensorLike) -> Device:
+    """The device of the first tensor among `values`, or the default."""
+    for value in values:
+        if isinstance(value, Tensor):
+            return value._device
+    return get_device()
+
+
+def copy(x: TensorLike) -> Tensor:
+    """A tensor with the same value that shares no writes with `x`."""
+    x = as_tensor(x)
+    return view_of(x, views.reshape(x.shape, x.shape)) if x.requires_grad else x.detach()
+
+
+_copy = copy  # for the functions that have an argument of that name
+
+
+def astype(
+    x: TensorLike,
+    dtype: DTypeLike | None,
+    /,
+    *,
+    copy: bool = True,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Convert by value. A float becomes an integer by truncation, and NaN becomes 0."""
+    x = as_tensor(x) if device is None else to_device(as_tensor(x), device)
+    if dtype is None or as_dtype(dtype) is x.dtype:
+        return _copy(x) if copy else x
+    return cast(x, as_dtype(dtype))
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    if x._node.dtype is dtype:
+        return x
+    x._device.require(dtype)
+    return apply(Op.ELEMENTWISE, (x,), x._node.shape, dtype, "cast")
+
+
+def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The same bits read as another dtype of the same width. No gradient passes."""
+    dtype = as_dtype(dtype)
+    if dtype.itemsize != x.dtype.itemsize or dtypes.bool in (dtype, x.dtype):
+        raise TypeError(f"the bits of {x.dtype} cannot be read as {dtype}")
+    x.device.require(dtype)
+    return apply(Op.ELEMENTWISE, (x.detach(),), x.shape, dtype, "bitcast")
+
+
+def to_device(x: Tensor, device: DeviceLike) -> Tensor:
+    """`x` on another device. It is computed now, and travels through the host."""
+    target = get_device(device)
+    source = x.device
+    if target is source:
+        return x
+    if x.quantization:
+        from lazyml.ops.quantization import with_blocks_of
+
+        result = with_blocks_of(x, x.dtype, target)
+    else:
+        result = asarray(x.numpy(), x.dtype, device=target)
+    if x.requires_grad and grad_enabled.get():
+        result._history = own_record(
+            lambda gradient, _: (to_device(gradient, source),), result.node, [x._history]
+        )
+    return result
+
+
+def expand(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcast to a shape that is known to fit."""
+    return x if x._node.shape == shape else view_of(x, views.broadcast(x._node.shape, shape))
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    value, shape = asarray(fill_value, dtype, device=device, copy=True), as_shape(shape)
+    if broadcast_shapes(value.shape, shape) != shape:
+        raise ValueError(f"a fill value of shape {value.shape} does not broadcast to {shape}")
+    return expand(value, shape).requires_grad_() if requires_grad else expand(value, shape)
+
+
+def zeros(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _constant_tensor(0, shape, dtype, device).requires_grad_(requires_grad)
+
+
+def ones(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _constant_tensor(1, shape, dtype, device).requires_grad_(requires_grad)
+
+
+empty = zeros
+
+
+def _constant_tensor(
+    value: Number, shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None
+) -> Tensor:
+    kind, home = as_dtype(dtypes.float32 if dtype is None else dtype), get_device(device)
+    home.require(kind)
+    return expand(constant(value, kind, home), as_shape(shape))
+
+
+def full_like(
+    x: TensorLike,
+    /,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    x = as_tensor(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device or x.device)
+
+
+def zeros_like(
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> Tensor:
+    x = as_tensor(x)
+    return zeros(x.shape, x.dtype if dtype is None else dtype, device=device or x.device)
+
+
+def ones_like(
+    x: TensorLike, /, dtype: DTypeLike | None = None, *, device: DeviceLike | None = None
+) -> Tensor:
+    x = as_tensor(x)
+    return ones(x.shape, x.dtype if dtype is None else dtype, device=device or x.device)
+
+
+empty_like = zeros_like
+
+
+def iota(shape: Shape, axis: int, device: Device) -> Tensor:
+    """Each element's coordinate along `axis`, as int32."""
+    if shape[axis] > dtypes.int32.highest:
+        raise ValueError(f"an axis of {shape[axis]} elements is past the limit of 2**31 - 1")
+    return Tensor(build.iota(shape, axis), device)
+
+
+def arange(
+    start: Number,
+    /,
+    stop: Number | None = None,
+    step: Number = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    if stop is None:
+        start, stop = 0, start
+    start, stop, step = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
+    if step == 0:
+        raise ValueError("the step of arange must not be zero")
+    if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
+        values = start + np.arange(max(0, math.ceil((stop - start) / step))) * float(step)
+        return asarray(values, dtype, device=device)  # computed in float64, as NumPy's are
+    home, count = get_device(device), max(0, -((start - stop) // step))
+    ends = (start, start + max(count - 1, 0) * step)
+    wide = dtypes.int32 if all(-(1 << 31) <= end < 1 << 31 for end in ends) else dtypes.int64
+    wide = dtypes.uint64 if max(ends) >= 1 << 63 else wide
+    result = cast(iota((count,), 0, home), wide)
+    for name, number, neutral in (("multiply", step, 1), ("add", start, 0)):
+        if number != neutral:
+            wrapped = (number - wide.lowest) % (1 << wide.bits) + wide.lowest
+            operands = (result, scalar(wrapped, wide, home))
+            result = apply(Op.ELEMENTWISE, operands, (count,), wide, name)
+    return astype(result, dtype, copy=False)
+
+
+def linspace(
+    start: Number,
+    stop: Number,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Evenly spaced values. They are worked out on the host, in float64, so the ends are exact."""
+    with np.errstate(all="ignore"):
+        values = np.linspace(float(start), float(stop), num, endpoint)
+    integer = dtype is not None and as_dtype(dtype).is_integer
+    return asarray(np.floor(values) if integer else values, dtype, device=device)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    shape, home = as_shape((n_rows, n_rows if n_cols is None else n_cols)), get_device(device)
+    diagonal = iota(shape, 1, home) - iota(shape, 0, home) == k
+    return cast(diagonal, as_dtype(dtypes.float32 if dtype is None else dtype))

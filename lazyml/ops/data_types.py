@@ -1,0 +1,104 @@
+"""Questions about dtypes: their kinds, their ranges and how they combine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
+from lazyml.tensor.tensor import Tensor
+
+_KINDS = {
+    "bool": ("bool",),
+    "signed integer": ("int",),
+    "unsigned integer": ("uint",),
+    "integral": ("int", "uint"),
+    "real floating": ("float",),
+    "complex floating": (),
+    "numeric": ("int", "uint", "float"),
+}
+
+KindLike = DType | str | tuple[DType | str, ...]
+
+
+@dataclass(frozen=True)
+class FloatInfo:
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+    @property
+    def tiny(self) -> float:
+        return self.smallest_normal
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(value: Tensor | DTypeLike) -> DType:
+    return as_dtype(value.dtype if isinstance(value, Tensor | np.ndarray | np.generic) else value)
+
+
+def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
+    dtype = _dtype_of(type)
+    if not dtype.is_float:
+        raise ValueError(f"finfo describes floating-point dtypes, not {dtype}")
+    if isinstance(dtype, dtypes.Format):
+        ends = dtype.highest, dtype.lowest, dtype.smallest
+        return FloatInfo(dtype.nbits, dtype.epsilon, *ends, dtype)
+    info = dtype.finfo
+    eps, highest, smallest = map(float, (info.eps, info.max, info.smallest_normal))
+    return FloatInfo(dtype.bits, eps, highest, -highest, smallest, dtype)
+
+
+def iinfo(type: Tensor | DTypeLike, /) -> IntegerInfo:
+    dtype = _dtype_of(type)
+    if not dtype.is_integer:
+        raise ValueError(f"iinfo describes integer dtypes, not {dtype}")
+    return IntegerInfo(dtype.bits, int(dtype.highest), int(dtype.lowest), dtype)
+
+
+def isdtype(dtype: DTypeLike, kind: KindLike) -> bool:
+    """Whether `dtype` is a given dtype or of a kind such as "integral", or any of a tuple."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if not isinstance(kind, str):
+        return as_dtype(dtype) is as_dtype(kind)
+    if kind not in _KINDS:
+        raise ValueError(f"{kind!r} is no kind of dtype; the kinds are {', '.join(_KINDS)}")
+    return as_dtype(dtype).kind in _KINDS[kind]
+
+
+def result_type(*arrays_and_dtypes: Tensor | DTypeLike | int | float) -> DType:
+    """The dtype in which arithmetic on the arguments is done. Python scalars are weakly typed."""
+    scalars = [value for value in arrays_and_dtypes if type(value) in (bool, int, float)]
+    typed: list[Any] = [v for v in arrays_and_dtypes if type(v) not in (bool, int, float)]
+    if not typed:
+        raise ValueError("result_type needs at least one tensor or dtype")
+    # Floats go first, so that the answer does not depend on the order of the arguments.
+    result, *others = sorted(map(_dtype_of, typed), key=lambda dtype: not dtype.is_float)
+    for dtype in others:
+        result = dtypes.promote(result, dtype)
+    for scalar in scalars:
+        result = dtypes.promote_weak(result, scalar)  # type: ignore[arg-type]
+    return result
+
+
+def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
+    """Whether promotion takes `from_` to `to`."""
+    source, target = _dtype_of(from_), as_dtype(to)
+    try:
+        return dtypes.promote(source, target) is target
+    except TypeError:  # uint64 with a signed integer
+        return False

@@ -1,0 +1,59 @@
+"""The elementwise work that posits and fixed point cannot do in their own arithmetic.
+
+It is done in a float that holds every value of the format, and the result is rounded once.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import Format, Number, Posit
+from lazyml.ir.elementwise import FORMAT_FUNCTIONS
+from lazyml.ops.creation import TensorLike, cast
+from lazyml.ops.elementwise import clip, copysign, elementwise, where
+from lazyml.tensor.tensor import Tensor
+
+#: Functions that are infinite only where an operand is zero, but whose floats can overflow.
+_OVERFLOWING = frozenset("exp exp2 expm1 sinh cosh pow multiply divide floor_divide".split())
+#: Functions that are zero only where an operand is, but whose floats can underflow.
+_UNDERFLOWING = frozenset("exp exp2 erfc pow multiply divide".split())
+
+
+def is_native(name: str, operands: Sequence[TensorLike], format: Format) -> bool:
+    """A scalar beyond the range is not rounded first: dividing by 64 is not dividing by 7.9."""
+    return name in FORMAT_FUNCTIONS and all(
+        isinstance(x, Tensor) or x == 0 or format.smallest <= abs(x) <= format.largest
+        for x in operands
+    )
+
+
+def through_float(name: str, operands: Sequence[TensorLike], format: Format) -> Tensor:
+    wide = dtypes.accumulator(format)
+    reach = 2.0**126 if wide is dtypes.float32 else 2.0**1022
+    values = [cast(x, wide) if isinstance(x, Tensor) else _within(x, reach) for x in operands]
+    result = elementwise(name, *values)
+    if result.dtype is dtypes.bool:
+        return result
+    finite = all(isinstance(x, Tensor) or abs(x) < math.inf for x in values)
+    if isinstance(format, Posit) and finite:
+        # A posit stops at the ends of its range, where a float goes on to zero or infinity.
+        regular = functools.reduce(operator.and_, (x != 0 for x in values))
+        if name in _OVERFLOWING:
+            result = where(regular, clip(result, format.lowest, format.highest), result)
+        if name in _UNDERFLOWING:
+            least = copysign(format.smallest, result.detach())
+            result = where(regular & (result == 0), least, result)
+    return cast(result, format)
+
+
+def _within(value: Number, reach: float) -> Number:
+    """A finite scalar that stays finite, and one that is not zero stays so."""
+    if reach < abs(value) < math.inf:
+        return reach if value > 0 else -reach
+    if 0 < abs(value) < 1 / reach:
+        return 1 / reach if value > 0 else -1 / reach
+    return value

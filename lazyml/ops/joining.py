@@ -1,0 +1,81 @@
+"""Joining tensors, and splitting one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from lazyml.ir.node import Op
+from lazyml.ops.arguments import as_axis, as_integers, is_sequence
+from lazyml.ops.creation import TensorLike, as_tensor, as_tensors, cast
+from lazyml.ops.elementwise import promoted_dtype
+from lazyml.ops.movement import expand_dims, flatten, narrow
+from lazyml.tensor.building import apply
+from lazyml.tensor.tensor import Tensor
+
+
+def _tensors(arrays: Sequence[TensorLike], action: str) -> list[Tensor]:
+    arrays = list(arrays)
+    if not arrays:
+        raise ValueError(f"there are no tensors to {action}")
+    return as_tensors(*arrays)
+
+
+def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
+    pieces = _tensors(arrays, "concatenate")
+    if axis is None:
+        pieces, axis = [flatten(piece) for piece in pieces], 0
+    first = pieces[0].shape
+    axis = as_axis(axis, len(first))
+    for piece in pieces:
+        shape = piece.shape
+        if (
+            len(shape) != len(first)
+            or shape[:axis] + shape[axis + 1 :] != first[:axis] + first[axis + 1 :]
+        ):
+            raise ValueError(f"shapes {first} and {shape} cannot be joined along axis {axis}")
+    dtype = promoted_dtype(*pieces)
+    shape = (*first[:axis], sum(piece.shape[axis] for piece in pieces), *first[axis + 1 :])
+    return apply(Op.CONCAT, [cast(piece, dtype) for piece in pieces], shape, dtype, axis)
+
+
+def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
+    pieces = _tensors(arrays, "stack")
+    for piece in pieces:
+        if piece.shape != pieces[0].shape:
+            raise ValueError(f"shapes {pieces[0].shape} and {piece.shape} cannot be stacked")
+    return concat([expand_dims(piece, axis) for piece in pieces], axis)
+
+
+def array_split(
+    x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
+) -> list[Tensor]:
+    """Like `split`, but sections may differ in length by one."""
+    x = as_tensor(x)
+    extent = x.shape[as_axis(axis, x.ndim)]
+    cuts = as_integers(indices_or_sections)
+    if not is_sequence(indices_or_sections):
+        if cuts[0] < 1:
+            raise ValueError(f"cannot split into {cuts[0]} sections")
+        length, longer = divmod(extent, cuts[0])
+        cuts = tuple(number * length + min(number, longer) for number in range(1, cuts[0]))
+    ranges = (range(extent)[start:stop] for start, stop in itertools.pairwise((0, *cuts, extent)))
+    return [narrow(x, axis, run.start, len(run)) for run in ranges]
+
+
+def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """As in NumPy: views of a number of equal sections, or of the runs between given positions."""
+    pieces = array_split(x, indices_or_sections, axis)
+    by_count = not is_sequence(indices_or_sections)
+    if by_count and pieces[0].shape != pieces[-1].shape:
+        raise ValueError(
+            f"axis {axis} of shape {as_tensor(x).shape} does not split into "
+            f"{indices_or_sections} equal sections"
+        )
+    return pieces
+
+
+def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    x = as_tensor(x)
+    axis = as_axis(axis, x.ndim)
+    return tuple(x[(slice(None),) * axis + (at, ...)] for at in range(x.shape[axis]))

@@ -1,0 +1,79 @@
+"""Finding values: in a sorted tensor, and among the elements of another."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from lazyml.ir import dtypes
+from lazyml.ops.arguments import Axes
+from lazyml.ops.creation import TensorLike, as_tensor, asarray, cast, common_device, zeros
+from lazyml.ops.elementwise import isnan, minimum, prepare, promoted_dtype, where
+from lazyml.ops.indexing import gather, nonzero, select, take
+from lazyml.ops.joining import stack
+from lazyml.ops.movement import flatten, reshape
+from lazyml.ops.reduction import sum
+from lazyml.ops.sorting import order_keys, sort
+from lazyml.tensor.tensor import Tensor
+
+
+def _alike(first: TensorLike, second: TensorLike) -> tuple[Tensor, Tensor]:
+    values = prepare((first, second))
+    dtype, device = promoted_dtype(*values), common_device(*values)
+    return asarray(values[0], dtype, device=device), asarray(values[1], dtype, device=device)
+
+
+def _at(line: Tensor, positions: Tensor) -> Tensor:
+    return gather(line, select(line, {0: positions}, 0))
+
+
+def searchsorted(
+    x1: TensorLike,
+    x2: TensorLike,
+    /,
+    side: Literal["left", "right"] = "left",
+    sorter: TensorLike = None,
+) -> Tensor:
+    """The int32 positions at which `x2` would be inserted to keep the ascending `x1` in order."""
+    line, wanted = _alike(x1, x2)
+    if line.ndim != 1:
+        raise ValueError(f"searchsorted needs a tensor with one axis, not shape {line.shape}")
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', not {side!r}")
+    keys = order_keys(line if sorter is None else take(line, sorter))
+    sought, length = order_keys(wanted), len(keys)
+    # The answer is built bit by bit, from the highest.
+    found = zeros(wanted.shape, dtypes.int32, device=line.device)
+    for bit in reversed(range(length.bit_length())):
+        further = minimum(found + (1 << bit), length)
+        key = _at(keys, further - 1)
+        found = where(key < sought if side == "left" else key <= sought, further, found)
+    return found
+
+
+def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` equals any element of `x2`."""
+    wanted, pool = _alike(x1, x2)
+    if pool.size:
+        line = sort(pool, None)
+        nearest = _at(line, minimum(searchsorted(line, wanted), pool.size - 1))
+        found = (order_keys(nearest) == order_keys(wanted)) & ~isnan(wanted)
+    else:
+        found = zeros(wanted.shape, dtypes.bool, device=wanted.device)
+    return ~found if invert else found
+
+
+def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return sum(cast(as_tensor(x), dtypes.bool), axis, dtypes.int32, keepdims=keepdims)
+
+
+def flatnonzero(x: TensorLike, /) -> Tensor:
+    """The positions of the non-zero elements of the flattened tensor."""
+    return nonzero(flatten(x))[0]
+
+
+def argwhere(x: TensorLike, /) -> Tensor:
+    """The coordinates of the non-zero elements, one row for each."""
+    x = as_tensor(x)
+    if not x.ndim:
+        return reshape(flatnonzero(x), (-1, 1))[:, :0]
+    return stack(nonzero(x), 1)

@@ -1,0 +1,99 @@
+"""The distinct elements of a tensor, in ascending order. Only their number is read by the host."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lazyml.ir import dtypes
+from lazyml.ops.arguments import as_axis
+from lazyml.ops.creation import TensorLike, as_tensor, cast, zeros
+from lazyml.ops.elementwise import isnan
+from lazyml.ops.indexing import nonzero, scatter, select, take
+from lazyml.ops.movement import flatten, moveaxis, pad, reshape
+from lazyml.ops.reduction import any, scan
+from lazyml.ops.sorting import argsort, lexsort, order_keys
+from lazyml.tensor.tensor import Tensor
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
+    count = x.shape[axis]
+    if not count:
+        return UniqueAll(x.copy(), *(zeros(0, dtypes.int32, device=x.device) for _ in range(3)))
+    rows = reshape(moveaxis(x.detach(), axis, 0), (count, x.size // count))
+    order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
+    ordered = take(rows, order, axis=0)
+    keys = order_keys(ordered)
+    differs = keys[1:] != keys[:-1]
+    if not equal_nan:
+        differs = differs | isnan(ordered[1:])
+    opens = pad(any(differs, axis=1), (1, 0), constant_values=True)
+    (starts,) = nonzero(opens)
+    first = take(order, starts)
+    groups = scan(cast(opens, dtypes.int32), "add", 0) - 1
+    places = zeros(count, dtypes.int32, device=x.device)
+    inverse = scatter(places, select(places, {0: order}, 0), groups, "store")
+    counts = pad(starts[1:], (0, 1), constant_values=count) - starts
+    return UniqueAll(take(x, first, axis=axis), first, inverse, counts)
+
+
+def unique_all(x: TensorLike, /) -> UniqueAll:
+    """The values, where each first occurs, where each element went, and how many there are of each.
+
+    Every NaN is distinct, as the Array API standard asks.
+    """
+    x = as_tensor(x)
+    found = _distinct_slices(flatten(x), 0, equal_nan=False)
+    return found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
+
+
+def unique_counts(x: TensorLike, /) -> UniqueCounts:
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: TensorLike, /) -> UniqueInverse:
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: TensorLike, /) -> Tensor:
+    return unique_all(x).values
+
+
+def unique(
+    x: TensorLike,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """NumPy's `unique`: of the elements, or of the slices along an axis."""
+    x = as_tensor(x)
+    if axis is None:
+        found = _distinct_slices(flatten(x), 0, equal_nan)
+        found = found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
+    else:
+        found = _distinct_slices(x, as_axis(axis, x.ndim), equal_nan=False)
+    wanted = (True, return_index, return_inverse, return_counts)
+    results = tuple(result for result, flag in zip(found, wanted, strict=True) if flag)
+    return results if len(results) > 1 else found.values

@@ -1,0 +1,132 @@
+"""Repeating, rolling and stacking: functions that lay out copies of whole tensors or slices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir import dtypes
+from lazyml.ops.arguments import Axes, ShapeLike, as_axis, as_integers, as_shape, broadcast_shapes
+from lazyml.ops.creation import TensorLike, arange, as_tensor, as_tensors, copy, expand
+from lazyml.ops.indexing import take
+from lazyml.ops.joining import concat
+from lazyml.ops.movement import broadcast_to, flatten, reshape
+from lazyml.ops.reduction import cumsum
+from lazyml.ops.searching import searchsorted
+from lazyml.tensor.tensor import Tensor
+
+
+def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
+    tensors = as_tensors(*arrays)
+    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tensors)
+
+
+def meshgrid(*arrays: TensorLike, indexing: str = "xy") -> tuple[Tensor, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        reshape(line, [line.size if at == axis else 1 for at in range(len(axes))])
+        for line, axis in zip(as_tensors(*arrays), axes, strict=True)
+    ]
+    return tuple(map(copy, broadcast_arrays(*lines)))
+
+
+def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
+    x, counts = as_tensor(x), as_shape(repetitions)
+    rank = max(x.ndim, len(counts))
+    extents, counts = ((1,) * (rank - len(shape)) + shape for shape in (x.shape, counts))
+    pairs = list(zip(counts, extents, strict=True))
+    spread = reshape(x, [n for extent in extents for n in (1, extent)])
+    tiled = expand(spread, tuple(n for pair in pairs for n in pair))
+    return copy(reshape(tiled, [math.prod(pair) for pair in pairs]))
+
+
+def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:
+    """Repeat each element. For a tensor of counts, their total is read from the device."""
+    x = flatten(x) if axis is None else as_tensor(x)
+    axis = as_axis(axis or 0, x.ndim)
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if isinstance(repeats, int | np.integer):
+        (count,) = as_shape(int(repeats))
+        spread = expand(reshape(x, (*before, extent, 1, *after)), (*before, extent, count, *after))
+        return copy(reshape(spread, (*before, extent * count, *after)))
+    counts = as_tensor(repeats, x.device)
+    if counts.size and counts.dtype.is_float:
+        raise TypeError(f"the counts of repeat must be integers, not {counts.dtype}")
+    if counts.shape not in ((), (1,), (extent,)):
+        raise ValueError(f"counts of shape {counts.shape} do not fit axis {axis} of {x.shape}")
+    if (counts < 0).any():
+        raise ValueError("the counts of repeat must not be negative")
+    if not extent:
+        return copy(x)
+    ends = cumsum(expand(counts, (extent,)), dtype=dtypes.int64).realize()
+    return take(x, searchsorted(ends, arange(int(ends[-1]), device=x.device), "right"), axis)
+
+
+def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
+    x = as_tensor(x)
+    if axis is None:
+        return reshape(roll(flatten(x), shift, 0), x.shape)
+    shifts, axes = np.broadcast_arrays(np.array(as_integers(shift), object), as_integers(axis))
+    totals = [0] * x.ndim
+    for amount, at in zip(shifts, axes, strict=True):
+        totals[as_axis(at, x.ndim)] += amount
+    for at, (total, extent) in enumerate(zip(totals, x.shape, strict=True)):
+        if extent and (cut := -total % extent):
+            leading = (slice(None),) * at
+            x = concat([x[(*leading, slice(cut, None))], x[(*leading, slice(cut))]], at)
+    return copy(x)
+
+
+def _at_least(rank: int, x: Tensor) -> Tensor:
+    if x.ndim >= rank:
+        return x
+    return reshape(x, (*(1,) * (min(rank, 2) - x.ndim), *x.shape, *(1,) * (rank - 2)))
+
+
+def _each_at_least(rank: int, arrays: Sequence[TensorLike]) -> list[Tensor]:
+    return [_at_least(rank, x) for x in as_tensors(*arrays)]
+
+
+def _one_or_all(tensors: list[Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors)
+
+
+def atleast_1d(*arrays: TensorLike) -> Any:
+    return _one_or_all(_each_at_least(1, arrays))
+
+
+def atleast_2d(*arrays: TensorLike) -> Any:
+    return _one_or_all(_each_at_least(2, arrays))
+
+
+def atleast_3d(*arrays: TensorLike) -> Any:
+    return _one_or_all(_each_at_least(3, arrays))
+
+
+def hstack(arrays: Sequence[TensorLike], /) -> Tensor:
+    pieces = _each_at_least(1, arrays)
+    return concat(pieces, int(any(piece.ndim > 1 for piece in pieces)))
+
+
+def vstack(arrays: Sequence[TensorLike], /) -> Tensor:
+    return concat(_each_at_least(2, arrays), 0)
+
+
+def dstack(arrays: Sequence[TensorLike], /) -> Tensor:
+    return concat(_each_at_least(3, arrays), 2)
+
+
+def column_stack(arrays: Sequence[TensorLike], /) -> Tensor:
+    return concat([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in as_tensors(*arrays)], 1)
+
+
+def append(x: TensorLike, values: TensorLike, /, axis: int | None = None) -> Tensor:
+    return concat([x, values], axis)

@@ -1,0 +1,305 @@
+"""Random numbers, from the Threefry function of a key, a call counter and an element's position.
+
+The key and the counter are tensors, so a captured function draws new numbers at each replay. Every
+device has its own counter, and one seed gives the same stream on all of them.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import secrets
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lazyml import ops
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
+from lazyml.ir.node import Op
+from lazyml.ir.views import Shape
+from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes
+from lazyml.ops.creation import TensorLike, cast, common_device, iota
+from lazyml.ops.elementwise import elementwise, prepare
+from lazyml.ops.reduction import scan
+from lazyml.runtime.device import Device
+from lazyml.runtime.lock import lock
+from lazyml.runtime.registry import DeviceLike, default_device, get_device
+from lazyml.tensor import tracing
+from lazyml.tensor.aliasing import rebind, write
+from lazyml.tensor.building import scalar
+from lazyml.tensor.tensor import Tensor
+
+__all__ = [
+    "choice",
+    "get_state",
+    "normal",
+    "permutation",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "seed",
+    "set_state",
+    "shuffle",
+    "uniform",
+]
+
+
+class _Stream(NamedTuple):
+    low_key: Tensor
+    high_key: Tensor
+    counter: Tensor
+
+
+_seed = secrets.randbits(64)
+_start = 0
+_streams: dict[Device, _Stream] = {}
+
+
+def _fresh_stream(device: Device) -> _Stream:
+    words = (_seed & 0xFFFFFFFF, _seed >> 32, _start)
+    return _Stream(*(scalar(word, dtypes.uint32, device) for word in words))
+
+
+def stream(device: Device) -> _Stream:
+    """The tensors that hold a device's place in the stream. They are only ever written in place."""
+    if device not in _streams:
+        with tracing.outside():
+            _streams[device] = _fresh_stream(device)
+    return _streams[device]
+
+
+def seed(seed: int | None = None) -> None:
+    """Restart the stream, on every device. With None, from the system's entropy."""
+    value = secrets.randbits(64) if seed is None else operator.index(seed)
+    if not 0 <= value < 1 << 64:
+        raise ValueError(f"a seed must be between 0 and 2**64 - 1, not {seed}")
+    set_state({"seed": value, "counter": 0})
+
+
+def get_state(device: DeviceLike | None = None) -> dict[str, Any]:
+    """A device's place in the stream, as plain values that `lm.save` can store."""
+    return {"seed": _seed, "counter": int(stream(get_device(device)).counter)}
+
+
+def set_state(state: dict[str, Any]) -> None:
+    """Go on, on every device, from what `get_state` returned."""
+    global _seed, _start
+    with lock:
+        _seed, _start = int(state["seed"]), int(state["counter"])
+        for device, current in _streams.items():
+            for tensor, value in zip(current, _fresh_stream(device), strict=True):
+                rebind(tensor, value)
+
+
+def _advanced(counter: Tensor) -> Tensor:
+    """`counter + 1`, folded into a pending addition so that all draws compile to the same code."""
+    node, device = counter.node, counter.device
+    if node.op is Op.SCALAR:
+        return scalar((node.value + 1) % (1 << 32), dtypes.uint32, device)
+    if node.op is Op.ELEMENTWISE and node.inputs[1].op is Op.SCALAR:
+        return ops.add(Tensor(node.inputs[0], device), node.inputs[1].value + 1)
+    return counter + 1
+
+
+def bits(shape: Shape, device: Device) -> Tensor:
+    """Uniform uint32 values."""
+    with lock:
+        low_key, high_key, counter = stream(device)
+        rebind(counter, _advanced(counter))
+        position = cast(iota((math.prod(shape),), 0, device), dtypes.uint32)
+        return ops.copy(
+            elementwise("threefry", low_key, high_key, counter, position).reshape(shape)
+        )
+
+
+def _wide_bits(shape: Shape, device: Device) -> Tensor:
+    return cast(bits(shape, device), dtypes.uint64) << 32 | bits(shape, device)
+
+
+def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """Uniform in [0, 1), on the finest even grid that `dtype` holds exactly."""
+    digits = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float64: 53}.get(dtype, 24)
+    if isinstance(dtype, dtypes.Format):
+        digits = dtype.digits_below_one
+        steps = cast(bits(shape, device) >> 32 - digits, dtypes.accumulator(dtype))
+        return cast(steps * 2.0**-digits, dtype)
+    words = _wide_bits(shape, device) if digits > 32 else bits(shape, device)
+    return cast(words >> words.dtype.bits - digits, dtype) * 2.0**-digits
+
+
+def _arguments(
+    size: ShapeLike | None, device: DeviceLike | None, *parameters: TensorLike
+) -> tuple[Shape, Device, list[TensorLike]]:
+    home = common_device(*parameters) if device is None else get_device(device)
+    with default_device(home):
+        values = prepare(parameters)
+    needed = broadcast_shapes(*(value.shape for value in values if isinstance(value, Tensor)))
+    shape = needed if size is None else as_shape(size)
+    if broadcast_shapes(needed, shape) != shape:
+        raise ValueError(f"parameters of shape {needed} do not broadcast to the size {shape}")
+    return shape, home, values
+
+
+def _float_dtype(dtype: DTypeLike | None) -> DType:
+    result = as_dtype(dtypes.float32 if dtype is None else dtype)
+    if not result.is_float:
+        raise TypeError(f"this distribution needs a floating-point dtype, not {result}")
+    return result
+
+
+def random(
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Uniform in [0, 1)."""
+    return _unit(() if size is None else as_shape(size), _float_dtype(dtype), get_device(device))
+
+
+def uniform(
+    low: TensorLike = 0.0,
+    high: TensorLike = 1.0,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Uniform in [low, high); as in NumPy, rounding can give `high` itself."""
+    shape, home, (low, high) = _arguments(size, device, low, high)
+    kind = _float_dtype(dtype)
+    wide = dtypes.accumulator(kind)
+    unit = cast(_unit(shape, wide if kind.is_format else kind, home), wide)
+    return cast(unit * (high - low) + low, kind)
+
+
+def normal(
+    loc: TensorLike = 0.0,
+    scale: TensorLike = 1.0,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Gaussian, by the Box-Muller transform."""
+    shape, home, (loc, scale) = _arguments(size, device, loc, scale)
+    if not isinstance(scale, Tensor) and scale < 0:
+        raise ValueError(f"the scale must not be negative, and is {scale}")
+    kind = _float_dtype(dtype)
+    wide = dtypes.accumulator(kind)
+    radius = ops.sqrt(ops.log(1 - _unit(shape, wide, home)) * -2)
+    return cast(radius * ops.cos(_unit(shape, wide, home) * math.tau) * scale + loc, kind)
+
+
+def rand(*shape: int, device: DeviceLike | None = None) -> Tensor:
+    """`random`, with an argument for each extent."""
+    return random(shape, device=device)
+
+
+def randn(*shape: int, device: DeviceLike | None = None) -> Tensor:
+    """A standard `normal`, with an argument for each extent."""
+    return normal(size=shape, device=device)
+
+
+def randint(
+    low: int,
+    high: int | None = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Uniform integers in [low, high), or in [0, low) where there is no `high`."""
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    if low >= high:
+        raise ValueError(f"there are no integers in [{low}, {high})")
+    natural = (
+        dtypes.promote(dtypes.of_scalar(low), dtypes.of_scalar(high - 1))
+        if dtype is None
+        else dtype
+    )
+    kind = as_dtype(natural)
+    if kind.is_float or low < kind.lowest or high - 1 > kind.highest:
+        raise ValueError(f"{kind} does not hold the integers in [{low}, {high})")
+    shape, home, count = () if size is None else as_shape(size), get_device(device), high - low
+    # A remainder favours small values by count / 2**bits, so wide ranges take more bits.
+    words = bits(shape, home) if count <= 1 << 12 and kind.bits <= 32 else _wide_bits(shape, home)
+    if count > 1 << 44:
+        spare = (1 << 64) % count
+        for _ in range(16 if spare else 0):  # draw again where the value is in the uneven part
+            words = ops.where(words < spare, _wide_bits(shape, home), words)
+    offsets = words % count if count < 1 << 64 else words
+    return cast(offsets + low % (1 << words.dtype.bits), kind)
+
+
+def _population(a: TensorLike, device: DeviceLike | None) -> Tensor:
+    if isinstance(a, int | np.integer):
+        if a < 0:
+            raise ValueError(f"a population cannot have {a} members")
+        return ops.arange(int(a), device=device)
+    population = ops.asarray(a, device=device)
+    if not population.ndim:
+        raise ValueError("a population is an integer, or a tensor with at least one axis")
+    return population
+
+
+def permutation(x: TensorLike, *, device: DeviceLike | None = None) -> Tensor:
+    """A shuffled `arange(x)`, or a copy of a tensor that is shuffled along its first axis."""
+    population = _population(x, device)
+    # With 32-bit keys, ties would leave many pairs of a long tensor in their first order.
+    order = ops.argsort(_wide_bits(population.shape[:1], population.device))
+    return order if isinstance(x, int) else ops.take(population, order, axis=0)
+
+
+def shuffle(x: Tensor) -> None:
+    """Shuffle a tensor along its first axis, in place."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"only a tensor can be shuffled in place, not a {type(x).__name__}")
+    write(x, permutation(x))
+
+
+def _weights(p: TensorLike, population: Tensor, distinct: int) -> Tensor:
+    """Probabilities as a tensor. Those from the host are checked, as NumPy checks them."""
+    weights = ops.asarray(p, dtypes.float32, device=population.device).detach()
+    if weights.shape != population.shape[:1]:
+        raise ValueError(f"p has shape {weights.shape}, for {len(population)} members")
+    if not isinstance(p, Tensor):
+        host = np.asarray(p, np.float64)
+        if not ((host >= 0).all() and abs(host.sum() - 1) < 1e-3):
+            raise ValueError(f"p must not be negative, and must sum to 1; it sums to {host.sum()}")
+        if np.count_nonzero(host) < distinct:
+            raise ValueError(f"p has fewer than {distinct} entries that are not zero")
+    return weights
+
+
+def choice(
+    a: TensorLike,
+    size: ShapeLike | None = None,
+    replace: bool = True,
+    p: TensorLike = None,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Draw from `arange(a)`, or from a tensor's first axis. A tensor `p` need not sum to 1."""
+    population = _population(a, p.device if device is None and isinstance(p, Tensor) else device)
+    shape, home = () if size is None else as_shape(size), population.device
+    members, count = len(population), math.prod(shape)
+    if count > members and not (replace and members):
+        raise ValueError(f"cannot draw {count} from a population of {members}")
+    if p is None and replace:
+        drawn = randint(max(members, 1), size=shape, device=home)
+    elif p is None:
+        drawn = permutation(members, device=home)[:count]
+    elif replace:
+        weights = _weights(p, population, 0)
+        # A parallel sum rounds unevenly, which must not open a gap for a member of weight 0.
+        totals = scan(ops.where(weights > 0, ops.cumsum(weights), 0), "maximum", 0)
+        drawn = ops.searchsorted(totals, (1 - random(shape, device=home)) * totals[-1])
+    else:
+        # The members whose exponential clocks ring first.
+        weights = _weights(p, population, count)
+        clocks = -ops.log(1 - random(members, device=home)) / weights
+        drawn = ops.topk(clocks, count, largest=False).indices
+    return ops.take(population, drawn.reshape(shape), axis=0)

@@ -1,0 +1,1 @@
+"""The Tensor handle, and what happens to handles: building, writing, realising."""

@@ -1,0 +1,202 @@
+"""Reverse mode: walks gradient history from results to leaves, applying the table's rules.
+
+It only builds nodes; nothing runs. Records let go of their nodes as they are used, so that by the
+time a training step is scheduled, nothing holds the forward pass and all of it is free to fuse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from lazyml.errors import CaptureError
+from lazyml.ir.node import Op
+from lazyml.ops.creation import TensorLike, asarray, copy, expand
+from lazyml.tensor import pending, tracing
+from lazyml.tensor.aliasing import write
+from lazyml.tensor.building import apply, constant, gradient_origin
+from lazyml.tensor.grad_mode import no_grad
+from lazyml.tensor.gradients import RULES, Step
+from lazyml.tensor.history import History, Leaf, Record, Spent, grad_enabled
+from lazyml.tensor.precision import autocast
+from lazyml.tensor.tensor import Tensor
+
+Seed = tuple[History, Tensor]
+
+_USED_UP = (
+    "an earlier backward pass has used up this tensor's history. Compute it again, detach() it if "
+    "no gradient should reach that far, or give the earlier pass retain_graph=True"
+)
+
+
+def seed_for(result: Tensor, gradient: TensorLike | None) -> Seed:
+    """Where a backward pass from `result` starts, and with what."""
+    if not result.requires_grad:
+        raise RuntimeError(
+            "this tensor does not require a gradient: none of its inputs does, "
+            "or it was computed under no_grad"
+        )
+    assert result._history is not None
+    if gradient is None:
+        if result.size != 1:
+            raise ValueError(
+                f"a result of shape {result.shape} is not a single number; "
+                "sum it, or give its gradient"
+            )
+        return result._history, expand(constant(1, result.dtype, result.device), result.shape)
+    given = asarray(gradient, result.dtype, device=result.device)
+    if given.shape != result.shape:
+        raise ValueError(f"a gradient of shape {given.shape} does not fit shape {result.shape}")
+    return result._history, copy(given)
+
+
+def ancestry(roots: Iterable[History]) -> list[History]:
+    """All history under `roots`, each after its parents."""
+    order: list[History] = []
+    visited: set[History | None] = {None}
+    stack: list[tuple[Any, Any]] = [(None, iter(roots))]
+    while stack:
+        child, remaining = stack[-1]
+        for history in remaining:
+            if history not in visited:
+                visited.add(history)
+                if type(history) is Record:
+                    stack.append((history, iter(history.parents)))
+                    break
+                order.append(history)
+        else:
+            stack.pop()
+            order.append(child)
+    return order[:-1]
+
+
+def _leading_to(targets: Collection[History], order: Sequence[History]) -> set[History | None]:
+    found: set[History | None] = set(targets)
+    for history in order:
+        if isinstance(history, Record) and not found.isdisjoint(history.parents):
+            found.add(history)
+    return found
+
+
+def _add(first: Any, second: Any) -> Any:
+    if isinstance(first, dict):
+        return first | {k: _add(first[k], v) if k in first else v for k, v in second.items()}
+    return apply(Op.ELEMENTWISE, (first, second), first._node.shape, first._node.dtype, "add")
+
+
+def propagate(
+    seeds: Sequence[Seed],
+    targets: Collection[History] | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    since: float = -1,
+) -> dict[History, Tensor]:
+    """The gradients that reach `targets`, which by default are all leaves.
+
+    History that was spent before the time `since` is known not to lead to a target.
+    """
+    order = ancestry(history for history, _ in seeds)
+    for history in order:
+        if type(history) is Record and type(spent := history.arg) is Spent and spent.when >= since:
+            raise spent.error(spent.message)
+    wanted = None if targets is None else _leading_to(targets, order)
+    if (trace := tracing.active.get()) is not None:
+        if any(
+            wanted is None or not wanted.isdisjoint(r.parents) for r in trace.foreign & {*order}
+        ):
+            raise CaptureError(
+                "a gradient cannot pass from a captured function into work that was done outside "
+                "it; do that work inside, or detach() its result"
+            )
+    used_up = Spent(RuntimeError, _USED_UP, pending.clock)
+    results: dict[History, Tensor] = {}
+    gradients: dict[Any, Any] = {}
+    token, casting = grad_enabled.set(create_graph), autocast.set(None)
+    attributing = gradient_origin.set(None)
+    try:
+        for history, gradient in seeds:
+            known = gradients.get(history)
+            gradients[history] = gradient if known is None else _add(known, gradient)
+        while order:
+            history = order.pop()
+            if (gradient := gradients.pop(history, None)) is None:
+                continue
+            if isinstance(history, Leaf) or (targets is not None and history in targets):
+                results[history] = gradient
+            if isinstance(history, Leaf):
+                continue
+            parents = history.parents
+            needs = parents if wanted is None else [parent in wanted for parent in parents]
+            if not any(needs):
+                continue
+            origin = history.output and history.output.origin
+            gradient_origin.set(origin and (origin[0], origin[1], origin[2], True))
+            shares = _apply_rule(history, gradient, needs)
+            for parent, needed, share in zip(parents, needs, shares, strict=False):
+                if needed and share is not None:
+                    known = gradients.get(parent)
+                    gradients[parent] = share if known is None else _add(known, share)
+            if not retain_graph:
+                _release(history, used_up)
+    finally:
+        grad_enabled.reset(token)
+        autocast.reset(casting)
+        gradient_origin.reset(attributing)
+    return results
+
+
+def _apply_rule(record: Record, gradient: Any, needs: Sequence[object]) -> Sequence[Any]:
+    rule = record.arg if record.op is None else RULES.get(record.op)
+    if rule is None:
+        raise NotImplementedError(f"{record.output.label} has no gradient; detach() its result")
+    some = next(iter(gradient.values())) if isinstance(gradient, dict) else gradient
+    return rule(gradient, Step(record, needs, some._device))
+
+
+def _release(record: Record, used_up: Spent) -> None:
+    record.output = None
+    if record.op is Op.VIEW:
+        record.inputs = [None, *record.inputs[1:]]
+    else:
+        record.op, record.arg, record.inputs, record.parents = None, used_up, (), ()
+
+
+def backward(
+    result: Tensor, gradient: TensorLike | None, retain_graph: bool | None, create_graph: bool
+) -> None:
+    """Add the gradient of `result` to the `grad` of every leaf that it depends on."""
+    retain = create_graph if retain_graph is None else retain_graph
+    found = propagate([seed_for(result, gradient)], retain_graph=retain, create_graph=create_graph)
+    loss = result.node if result.size == 1 and tracing.active.get() is None else None
+    for leaf, share in found.items():
+        assert isinstance(leaf, Leaf)
+        tensor = leaf.tensor()
+        if tensor is None or tensor._history is not leaf:
+            continue
+        _accumulate(tensor, share, create_graph)
+        losses = leaf.losses
+        if losses is not None and loss and tensor._device is result._device and loss not in losses:
+            losses.append(loss)
+    hooks = (leaf.after_backward for leaf in found if isinstance(leaf, Leaf))
+    for hook in dict.fromkeys(filter(None, hooks)):
+        hook()
+
+
+def check_fits(tensor: Tensor, grad: object) -> None:
+    if not isinstance(grad, Tensor):
+        raise TypeError(f"a gradient is a tensor or None, not {type(grad).__name__}")
+    if grad._node.shape != tensor._node.shape:
+        raise ValueError(f"a gradient of shape {grad.shape} does not fit shape {tensor.shape}")
+
+
+def _accumulate(tensor: Tensor, share: Tensor, create_graph: bool) -> None:
+    known = tensor.grad
+    if known is None:
+        # A handle of its own: the two operands of a sum get one gradient, and may be written to.
+        tensor.grad = copy(share) if create_graph else share.detach()
+    elif create_graph:
+        tensor.grad = known + share
+    else:
+        with no_grad():
+            write(known, _add(known, share))

@@ -1,0 +1,116 @@
+"""`apply`: the one place where an operation on tensors becomes a node."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from lazyml.ir import build
+from lazyml.ir.dtypes import DType, Number
+from lazyml.ir.node import Node, Op, Origin
+from lazyml.ir.scope import current_scope
+from lazyml.ir.views import Shape
+from lazyml.runtime.device import Device
+from lazyml.runtime.numpy.formats import pattern_of
+from lazyml.schedule.formats import wide_dtype
+from lazyml.tensor import pending, tracing
+from lazyml.tensor.capture.tape import is_live
+from lazyml.tensor.history import Record, grad_enabled
+from lazyml.tensor.tensor import Tensor
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+#: Models are ordinary lazyml programs, so their lines are worth showing.
+_MODELS = os.path.join(_PACKAGE, "models")
+
+
+class _InternalFiles(dict[str, bool]):
+    def __missing__(self, name: str) -> bool:
+        self[name] = name.startswith(_PACKAGE + os.sep) and not name.startswith(_MODELS)
+        return self[name]
+
+
+_internal = _InternalFiles()
+
+
+#: While a gradient rule runs: the origin that its nodes take, which names the forward line.
+gradient_origin: ContextVar[Origin | None] = ContextVar("gradient_origin", default=None)
+
+
+def user_origin() -> Origin:
+    """The innermost call from outside lazyml."""
+    if origin := gradient_origin.get():
+        return origin
+    frame = sys._getframe(3)
+    while _internal[frame.f_code.co_filename] and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti, current_scope.get(), False
+
+
+def apply(
+    op: Op, operands: Sequence[Tensor], shape: Shape, dtype: DType, arg: Any = None
+) -> Tensor:
+    """A new pending tensor. The caller has checked shapes and dtypes."""
+    device = operands[0]._device
+    born = now = pending.clock = pending.clock + 1
+    inputs = []
+    tracked, traced = False, tracing.active.get()
+    for operand in operands:
+        source = operand.node if traced or operand._alias else operand._node
+        inputs.append(source)
+        if source.born < born:
+            born = source.born
+        if operand._history is not None:
+            tracked = True
+        if operand._device is not device:
+            raise ValueError(
+                f"one operation got tensors on {device} and {operand._device}; "
+                "move one of them with to_device"
+            )
+    node = Node(op, tuple(inputs), shape, dtype, arg)
+    if dtype.is_format:
+        wide_dtype(node, device.capabilities)  # so that a refusal names the user's line
+    node.born = born
+    node.origin = user_origin()
+    result = Tensor(node, device)
+    if tracked and dtype.is_float and grad_enabled.get():
+        result._history = Record(node, [operand._history for operand in operands])
+    if now - born > pending.LIMIT:
+        pending.bound(node, device)
+    return result
+
+
+def scalar(value: Number, dtype: DType, device: Device) -> Tensor:
+    """A number that reaches kernels at run time, so that another value needs no other kernel."""
+    if dtype.is_format:
+        bits = Node(Op.SCALAR, (), (), dtype.storage, None, _pattern(value, dtype))
+        return _from_pattern(Tensor(bits, device), dtype)
+    if dtype.is_float:
+        if type(value) is not float and not is_live(value):
+            value = float(value)
+    elif dtype.is_integer:
+        value = int(value)
+        if not dtype.lowest <= value <= dtype.highest:
+            raise OverflowError(f"the Python integer {value} is out of range for {dtype}")
+    else:
+        value = bool(value)
+    return Tensor(Node(Op.SCALAR, (), (), dtype, None, value), device)
+
+
+def constant(value: Number, dtype: DType, device: Device) -> Tensor:
+    """A number that is part of an operation's definition, and so of its kernel's text."""
+    if dtype.is_format:
+        return _from_pattern(constant(pattern_of(value, dtype), dtype.storage, device), dtype)
+    return Tensor(build.constant(value, dtype), device)
+
+
+def _pattern(value: Any, format: DType) -> Any:
+    if is_live(value):
+        return value.tape.compute(pattern_of, value, format)
+    return pattern_of(float(value), format)
+
+
+def _from_pattern(pattern: Tensor, format: DType) -> Tensor:
+    return Tensor(build.bitcast(pattern._node, format), pattern._device)

@@ -1,0 +1,166 @@
+"""Functions that enter the graph as one node, which carries their decomposition.
+
+Building and walking the twenty nodes of a layer norm takes longer than a GPU takes to run it. A
+composite is traced once per signature, and opened up again only when a plan is made, so it fuses
+exactly as its parts would. Its backward pass is a composite too. That one repeats what it needs of
+the forward pass, and a plan that holds both merges the equal nodes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
+
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Composite, Node, Op, topological
+from lazyml.ir.views import Shape
+from lazyml.runtime.device import Device
+from lazyml.tensor import pending, precision, tracing
+from lazyml.tensor.autograd import propagate
+from lazyml.tensor.building import apply
+from lazyml.tensor.grad_mode import Mode, enable_grad
+from lazyml.tensor.gradients.table import Gradients, Step, rule
+from lazyml.tensor.history import Record, grad_enabled
+from lazyml.tensor.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Tensor | list[Tensor]])
+
+_PLAIN = frozenset({int, float, bool, str, type(None), tuple})
+
+
+@dataclass(frozen=True, eq=False)
+class _Traced(Composite):
+    """A body with the tensors that it was traced with, whose history gives its backward passes."""
+
+    #: One for each leaf. The last ones are the run-time scalars that the function made itself.
+    operands: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    scalars: Sequence[Node]
+    backward: dict[Any, _Backward] = field(default_factory=dict)
+
+
+class _Backward(NamedTuple):
+    """Its body takes the gradients of some results, then the forward operands at `reads`."""
+
+    body: _Traced | None
+    reads: list[int]
+    #: The forward operand whose gradient each of its results is.
+    gives: list[int]
+
+
+@contextlib.contextmanager
+def _apart() -> Iterator[None]:
+    """A body outlives the call that traces it, so it takes nothing from that call's context."""
+    with tracing.outside(), precision.unchanged(), enable_grad(), Mode(pending.suspended, True):
+        yield
+
+
+def _placeholder(shape: Shape, dtype: DType, tracked: bool, device: Device) -> Tensor:
+    return Tensor(Node(Op.BUFFER, (), shape, dtype), device).requires_grad_(tracked)
+
+
+def _body(name: str, given: list[Tensor], outputs: list[Tensor]) -> _Traced:
+    leaves, results = [x.node for x in given], tuple(x.node for x in outputs)
+    nodes = topological(results, stop=leaves)
+    for node in nodes:
+        node.origin = None  # that of each call stands in
+    scalars = [node for node in nodes if node.op is Op.SCALAR]
+    operands = given + [Tensor(node, given[0].device) for node in scalars]
+    return _Traced(name, (*leaves, *scalars), results, operands, outputs, scalars)
+
+
+def _emit(body: _Traced, operands: list[Tensor]) -> list[Tensor]:
+    device, first = operands[0]._device, body.results[0]
+    for scalar in body.scalars:
+        operands.append(Tensor(scalar, device))
+    whole = apply(Op.COMPOSITE, operands, first.shape, first.dtype, body)
+    if len(body.results) == 1:
+        return [whole]
+    parent, tensors = whole._node, []
+    for number, result in enumerate(body.results):
+        # A tuple for each: the scheduler tells that a node is held by counting references to it.
+        node = Node(Op.RESULT, (parent,), result.shape, result.dtype, number)
+        node.born, node.origin = parent.born, parent.origin
+        tensors.append(Tensor(node, device))
+        if whole._history is not None:
+            tensors[-1]._history = Record(node, [whole._history])
+    return tensors
+
+
+def composite(function: Function) -> Function:
+    """For a pure function of positional arguments that returns a tensor, or a list of float ones.
+
+    Autocast does not reach inside. Where the first argument is no tensor, or another is neither a
+    tensor nor a plain value, the function is simply called.
+    """
+
+    @functools.lru_cache(maxsize=1024)
+    def trace(device: Device, *signature: Any) -> tuple[_Traced, bool]:
+        with _apart():
+            arguments = [
+                _placeholder(item[0], item[1], item[2], device) if len(item) == 3 else item[1]
+                for item in signature
+            ]
+            returned = function(*arguments)
+            outputs = returned if isinstance(returned, list) else [returned]
+            given = [item for item in arguments if isinstance(item, Tensor)]
+            return _body(function.__name__, given, outputs), outputs is returned
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Tensor | list[Tensor]:
+        tensors, tracking = [], grad_enabled.get()
+        signature: list[tuple[Any, ...]] = []
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                # A view's history is only known once it has caught up with its base.
+                node = argument._node if argument._alias is None else argument.node
+                tracked = tracking and argument._history is not None
+                tensors.append(argument)
+                signature.append((node.shape, node.dtype, tracked))
+            elif tensors and type(argument) in _PLAIN:
+                signature.append((type(argument), argument))
+            else:
+                with precision.unchanged():
+                    return function(*arguments)
+        body, is_list = trace(tensors[0]._device, *signature)
+        results = _emit(body, tensors)
+        return results if is_list else results[0]
+
+    return cast(Function, call)
+
+
+def _trace_backward(
+    forward: _Traced, numbers: tuple[int, ...], needs: tuple[bool, ...], create_graph: bool
+) -> _Backward:
+    with _apart():
+        outputs = [forward.outputs[number] for number in numbers]
+        given = [_placeholder(x.shape, x.dtype, create_graph, x.device) for x in outputs]
+        seeds = [(x._history, g) for x, g in zip(outputs, given, strict=True) if x._history]
+        sources = {x._history: at for at, x in enumerate(forward.operands) if x._history}
+        targets = [source for source, at in sources.items() if needs[at]]
+        found = propagate(seeds, targets, retain_graph=True, create_graph=create_graph)
+        if not found:
+            return _Backward(None, [], [])
+        used = set(topological(x.node for x in found.values()))
+        reads = [at for at, leaf in enumerate(forward.leaves) if leaf in used]
+        given += [forward.operands[at] for at in reads]
+        body = _body(f"{forward.name}_gradient", given, list(found.values()))
+        return _Backward(body, reads, [sources[source] for source in found])
+
+
+@rule(Op.COMPOSITE)
+def _gradients(gradient: Tensor | dict[int, Tensor], step: Step) -> Gradients:
+    forward: _Traced = step.arg
+    given = gradient if isinstance(gradient, dict) else {0: gradient}
+    key = (tuple(given), tuple(map(bool, step.needs)), grad_enabled.get())
+    if (backward := forward.backward.get(key)) is None:
+        backward = forward.backward[key] = _trace_backward(forward, *key)
+    shares: list[Tensor | None] = [None] * len(step.needs)
+    if backward.body is not None:
+        results = _emit(backward.body, [*given.values(), *map(step.input, backward.reads)])
+        for at, share in zip(backward.gives, results, strict=True):
+            shares[at] = share
+    return shares

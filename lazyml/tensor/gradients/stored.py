@@ -1,0 +1,28 @@
+"""Where the work on finished gradients begins.
+
+A gradient is stored once, as the backward pass leaves it. Unscaling, clipping and the update then
+fuse with each other, and not into the epilogue of the product that computes the gradient.
+"""
+
+from __future__ import annotations
+
+from lazyml.ir.node import Op
+from lazyml.ops.movement import contiguous
+from lazyml.tensor.tensor import Tensor
+
+#: Unscaling and clipping add at most this many nodes.
+_MAX_DEPTH = 12
+
+
+def is_stored(gradient: Tensor) -> bool:
+    """Whether it is a value that is stored anyway, scaled or clipped at most."""
+    node = gradient.node
+    for _ in range(_MAX_DEPTH):
+        if node.op is not Op.ELEMENTWISE or any(source.shape for source in node.inputs[1:]):
+            break
+        node = node.inputs[0]
+    return node.op in (Op.BOUNDARY, Op.BUFFER)
+
+
+def stored(gradient: Tensor) -> Tensor:
+    return gradient if is_stored(gradient) else contiguous(gradient)

@@ -1,0 +1,78 @@
+"""Gradient history: how each tensor that requires a gradient was made.
+
+It hangs on handles and not on nodes, so it outlives realisation, and `detach` needs no node.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lazyml.ir.node import Node, Op
+
+if TYPE_CHECKING:
+    from lazyml.tensor.tensor import Tensor
+
+grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+
+
+class Leaf:
+    """Where a gradient comes to rest."""
+
+    __slots__ = ("after_backward", "losses", "tensor")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = weakref.ref(tensor)
+        #: Set by an optimiser, whose next step also computes the losses that `backward` puts here.
+        self.losses: deque[Node] | None = None
+        #: Called when a `backward` that reached this leaf ends: once, if several leaves have it.
+        self.after_backward: Callable[[], None] | None = None
+
+
+class Record:
+    """One operation, as it was before any of its nodes settled.
+
+    With no `op`, it is not looked up in the table of rules: `arg` is its own rule, or a `Spent`.
+    """
+
+    __slots__ = ("arg", "inputs", "op", "output", "parents")
+
+    def __init__(self, output: Node, parents: Sequence[History | None]) -> None:
+        self.op: Op | None = output.op
+        self.arg: Any = output.arg
+        # A list of its own: the scheduler tells that a node is held by counting references to it.
+        self.inputs: Sequence[Any] = list(output.inputs)
+        self.output: Any = output
+        self.parents = parents
+
+
+History = Leaf | Record
+
+
+class Spent(NamedTuple):
+    """What is left of a record that no gradient can pass through any more."""
+
+    error: type[Exception]
+    message: str
+    #: The reading of `pending.clock` when it was spent.
+    when: float
+
+
+def own_record(
+    rule: Callable[..., Any] | Spent, output: Node, parents: Sequence[History | None]
+) -> Record:
+    """A record that carries its rule, and none of the inputs of `output`."""
+    record = Record(output, parents)
+    record.op, record.arg, record.inputs = None, rule, ()
+    return record
+
+
+def spent_record(spent: Spent) -> Record:
+    record = Record.__new__(Record)
+    record.op = record.output = None
+    record.inputs = record.parents = ()
+    record.arg = spent
+    return record

@@ -1,0 +1,86 @@
+"""Running pending work, and moving values between the host and a device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.runtime.device import Device
+from lazyml.runtime.interrupts import Uninterrupted
+from lazyml.runtime.launcher import Launcher, plan_cache
+from lazyml.runtime.lock import lock
+from lazyml.runtime.numpy import formats
+from lazyml.schedule.snapshot import take_snapshot
+from lazyml.tensor import pending, tracing
+
+Array = np.ndarray[Any, np.dtype[Any]]
+_STORED = (Op.BUFFER, Op.DEQUANTIZE)
+
+
+def pending_roots(nodes: Iterable[Node]) -> list[Node]:
+    """What has to be computed for `nodes`. A reshape of a buffer is free, and stays a view.
+
+    A quantised tensor is as computed as it will ever be.
+    """
+    return [node for node in map(under_reshapes, nodes) if node.op not in _STORED]
+
+
+def realize_nodes(nodes: Iterable[Node], device: Device) -> None:
+    if tracing.active.get() is not None:
+        return  # a captured function is one plan, which runs when it returns
+    with lock:
+        roots = pending_roots(nodes)
+        if not roots:
+            return
+        snapshot = take_snapshot(roots)
+        launcher = plan_cache.launcher(snapshot, device)
+        if launcher.plan.overwritten:
+            with Uninterrupted():
+                _run(launcher, snapshot.nodes)
+        else:  # it can simply run again
+            _run(launcher, snapshot.nodes)
+
+
+def _run(launcher: Launcher, graph: list[Node]) -> None:
+    plan = launcher.plan
+    slots = launcher.run(
+        [graph[at].value for at in plan.inputs], [graph[at].value for at in plan.scalars]
+    )
+    for at, slot in plan.results:
+        graph[at].settle(slots[slot])
+    for at in plan.dropped:
+        graph[at].recomputed = True
+
+
+def upload(array: Array, dtype: DType, device: Device) -> Node:
+    """A buffer node with a copy of `array`, which has the host type of `dtype`."""
+    if dtype.is_format:
+        array = formats.encode(array, dtype)
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    with lock:
+        buffer = device.allocate(data.size)
+        if data.size:
+            device.upload(buffer, data)
+    pending.note_input(data.size)
+    node = Node(Op.BUFFER, (), array.shape, dtype, None, buffer)
+    if (trace := tracing.active.get()) is not None:
+        trace.note_upload(node, data)
+    return node
+
+
+def download(node: Node, device: Device) -> Array:
+    if (trace := tracing.active.get()) is not None:
+        trace.refuse_read()
+    if under_reshapes(node).op is Op.DEQUANTIZE:
+        node = Node(Op.ELEMENTWISE, (node,), node.shape, node.dtype, "cast")  # a passing copy
+    with lock:
+        realize_nodes([node], device)
+        result = np.empty(node.shape, node.dtype.storage.dtype)
+        if result.size:
+            device.download(under_reshapes(node).value, result.reshape(-1).view(np.uint8))
+        device.check_faults()
+    return formats.decode(result, node.dtype) if node.dtype.is_format else result
