@@ -1,0 +1,186 @@
+"""Activation functions. Those with several steps work in float32 and round once.
+
+A branch that `where` discards still gets a zero gradient, and 0 * inf is NaN. So each branch is
+given an argument at which it is finite.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lazyml import ops
+from lazyml.ir.dtypes import DTypeLike
+from lazyml.nn.functional.operands import fixed, widened, with_gradient
+from lazyml.ops.arguments import as_axis
+from lazyml.ops.autocasting import in_full
+from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.elementwise import elementwise
+from lazyml.ops.indexing import store_result
+from lazyml.ops.reduction import reduce
+from lazyml.tensor.composite import composite
+from lazyml.tensor.gradients.table import Gradients, Step
+from lazyml.tensor.tensor import Tensor
+
+
+def finished(x: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return store_result(x, result) if inplace else result
+
+
+def _relu_gradient(gradient: Tensor, step: Step) -> Gradients:
+    """It reads the result, which the next layer keeps anyway, so the input need not be stored."""
+    zero = fixed(0, gradient)
+    return (ops.where(step.output <= zero, zero, gradient),)
+
+
+def relu(input: TensorLike, inplace: bool = False) -> Tensor:
+    x = as_tensor(input)
+    result = with_gradient(ops.maximum(x.detach(), fixed(0, x)), x, _relu_gradient)
+    return finished(x, result, inplace)
+
+
+def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    x = as_tensor(input)
+    return finished(x, ops.where(x > fixed(0, x), x, x * negative_slope), inplace)
+
+
+def prelu(input: TensorLike, weight: Tensor) -> Tensor:
+    """A leaky ReLU with one learnt slope, or one for each channel."""
+    x = as_tensor(input, weight.device)
+    if weight.size != 1 and weight.shape != x.shape[1:2]:
+        raise ValueError(f"slopes of shape {weight.shape} do not fit an input of shape {x.shape}")
+    slope = weight.reshape(() if weight.size == 1 else (-1,) + (1,) * (x.ndim - 2))
+    return ops.where(x > fixed(0, x), x, x * cast(slope, x.dtype))
+
+
+def hardtanh(
+    input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    if min_val > max_val:
+        raise ValueError(f"min_val {min_val} is above max_val {max_val}")
+    x = as_tensor(input)
+    # Not `clip`: here the gradient at a bound is zero.
+    result = ops.where(x <= min_val, min_val, ops.where(x >= max_val, max_val, x))
+    return finished(x, result, inplace)
+
+
+def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
+    return hardtanh(input, 0, 6, inplace)
+
+
+def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    return finished(input, cast(relu6(x + fixed(3, x)) / fixed(6, x), dtype), inplace)
+
+
+def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    return finished(input, cast(x * hardsigmoid(x), dtype), inplace)
+
+
+def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    zero = fixed(0, x)
+    positive = x > zero
+    result = ops.where(positive, x, ops.expm1(ops.where(positive, zero, x)) * alpha)
+    return finished(input, cast(result, dtype), inplace)
+
+
+def selu(input: TensorLike, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    result = elu(x, 1.6732632423543772) * fixed(1.0507009873554805, x)
+    return finished(input, cast(result, dtype), inplace)
+
+
+def sigmoid(input: TensorLike) -> Tensor:
+    x, dtype = widened(input)
+    return cast(elementwise("sigmoid", x), dtype)
+
+
+def logsigmoid(input: TensorLike) -> Tensor:
+    x, dtype = widened(input)
+    negative = x < fixed(0, x)
+    decay = ops.exp(ops.where(negative, x, -x))  # unlike `abs`, this has a gradient at zero
+    return cast(ops.where(negative, x, fixed(0, x)) - ops.log1p(decay), dtype)
+
+
+def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    x, dtype = widened(in_full(input))
+    scaled = x * beta
+    return cast(ops.where(scaled > threshold, x, logsigmoid(-scaled) / -beta), dtype)
+
+
+def softsign(input: TensorLike) -> Tensor:
+    x, dtype = widened(input)
+    return cast(x / (ops.abs(x) + fixed(1, x)), dtype)
+
+
+def tanh(input: TensorLike) -> Tensor:
+    return ops.tanh(input)
+
+
+def silu(input: TensorLike, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    return finished(input, cast(x * sigmoid(x), dtype), inplace)
+
+
+def mish(input: TensorLike, inplace: bool = False) -> Tensor:
+    x, dtype = widened(input)
+    return finished(input, cast(x * ops.tanh(softplus(x)), dtype), inplace)
+
+
+def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
+    return _gelu(input, approximate)
+
+
+@composite
+def _gelu(input: TensorLike, approximate: str) -> Tensor:
+    x, dtype = widened(input)
+    if approximate == "none":
+        half = fixed(0.5, x)
+        step = ops.erf(x * fixed(math.sqrt(0.5), x)) * half + half
+    elif approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+        scale = 2 * math.sqrt(2 / math.pi)
+        step = sigmoid(x * (x * x * fixed(0.044715 * scale, x) + fixed(scale, x)))
+    else:
+        raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
+    return cast(x * step, dtype)
+
+
+def glu(input: TensorLike, dim: int = -1) -> Tensor:
+    """The first half along `dim`, gated by the second."""
+    values, gates = ops.split(input, 2, dim)
+    return values * sigmoid(gates)
+
+
+def shifted_rows(x: Tensor, dim: int | None) -> tuple[Tensor, tuple[int, ...]]:
+    """`x` less each row's maximum, which cancels from softmax and so needs no gradient."""
+    if dim is None and x.ndim > 2:  # where PyTorch guesses, and not the last axis
+        raise ValueError(f"softmax over shape {x.shape} needs a dim, such as dim=-1")
+    axis = as_axis(-1 if dim is None else dim, max(x.ndim, 1))
+    axes = (axis,) if x.ndim else ()
+    return x - reduce(x.detach(), "maximum", axes), axes
+
+
+def softmax(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    return _softmax(in_full(input), dim, dtype)
+
+
+@composite
+def _softmax(input: TensorLike, dim: int | None, dtype: DTypeLike | None) -> Tensor:
+    x, result = widened(ops.astype(input, dtype, copy=False))
+    shifted, axes = shifted_rows(x.detach(), dim)
+    weights = ops.exp(shifted)
+
+    def rule(gradient: Tensor, step: Step) -> Gradients:
+        shares = step.output
+        return (shares * (gradient - reduce(gradient * shares, "add", axes)),)
+
+    return cast(with_gradient(weights / reduce(weights, "add", axes), x, rule), result)
+
+
+def log_softmax(
+    input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    x, result = widened(ops.astype(in_full(input), dtype, copy=False))
+    shifted, axes = shifted_rows(x, dim)
+    return cast(shifted - ops.log(reduce(ops.exp(shifted), "add", axes)), result)

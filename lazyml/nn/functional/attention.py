@@ -1,0 +1,134 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from lazyml import ops, random
+from lazyml.ir import dtypes
+from lazyml.ir.views import Shape
+from lazyml.nn.functional.noise import check_probability
+from lazyml.ops.arguments import broadcast_shapes, broadcasts_to
+from lazyml.ops.attention import attend
+from lazyml.ops.autocasting import for_product
+from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, expand
+from lazyml.runtime.device import Device
+from lazyml.tensor.building import scalar
+from lazyml.tensor.gradients.table import reshaped
+from lazyml.tensor.tensor import Tensor
+
+
+def scaled_dot_product_attention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    query_offset: int | Tensor | None = None,
+) -> Tensor:
+    """`softmax(scale * query @ key.T + attn_mask) @ value`, without storing the scores.
+
+    The operands are (..., heads, L, D), (..., heads, S, D) and (..., heads, S, E). A boolean mask
+    says which keys a query sees, and a floating-point one is added to the scores. A query that
+    sees no key gives zeros. With `enable_gqa`, consecutive query heads share a key and value head.
+
+    With `is_causal`, query i sees the keys up to `query_offset + i`, and what a cache holds beyond
+    them has no effect. An offset that is a tensor of shape () is read on the device.
+    """
+    device = common_device(query, key, value, attn_mask)
+    query, key, value = (for_product(as_tensor(x, device)) for x in (query, key, value))
+    _check_operands(query, key, value)
+    dtype = query.dtype
+    if dtype.is_format:
+        query, key, value = (cast(x, dtypes.accumulator(dtype)) for x in (query, key, value))
+    check_probability(dropout_p)
+    leading, key_heads = _leading_axes(query, key, value, enable_gqa)
+    (queries, depth), keys = query.shape[-2:], key.shape[-2]
+    batch, heads = leading[:-1], math.prod(leading[-1:])
+
+    def flat(x: Tensor, heads: int, matrix: Shape) -> Tensor:
+        return reshaped(expand(x, (*batch, heads, *matrix)), (math.prod(batch), heads, *matrix))
+
+    scale = 1 / math.sqrt(max(depth, 1)) if scale is None else float(scale)
+    if scale <= 0:  # kernels find the greatest score before they scale it
+        query, scale = (-query, -scale) if scale else (query * 0, 1.0)
+    operands = {
+        "query": flat(query, heads, query.shape[-2:]),
+        "key": flat(key, key_heads, key.shape[-2:]),
+        "value": flat(value, key_heads, value.shape[-2:]),
+        "scale": scalar(scale, dtypes.accumulator(query.dtype), device),
+    }
+    if query_offset is not None and not is_causal:
+        raise ValueError("query_offset places the causal mask, so it needs is_causal=True")
+    if query_offset is not None and (isinstance(query_offset, Tensor) or query_offset != 0):
+        operands["offset"] = _offset(query_offset, device)
+    if attn_mask is not None:
+        mask = _mask(as_tensor(attn_mask, device), (*leading, queries, keys), query.dtype)
+        operands["mask"] = flat(mask, heads, (queries, keys))
+    if dropout_p:
+        square = (math.prod(batch), heads, queries, keys)
+        operands["keep"] = random.random(square, device=device) >= dropout_p
+    output = attend(operands, bool(is_causal))
+    if 0 < dropout_p < 1:
+        output = output * (1 / (1 - dropout_p))
+    return reshaped(cast(output, dtype), (*leading, queries, value.shape[-1]))
+
+
+def _check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:
+    if not (query.dtype is key.dtype is value.dtype and query.dtype.is_float):
+        raise TypeError(
+            "query, key and value must have one floating-point dtype, "
+            f"not {query.dtype}, {key.dtype} and {value.dtype}"
+        )
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        raise ValueError(
+            "query, key and value must have the shapes (..., L, D), (..., S, D) and (..., S, E), "
+            f"not {query.shape}, {key.shape} and {value.shape}"
+        )
+
+
+def _leading_axes(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> tuple[Shape, int]:
+    """The output's axes up to its heads, and how many heads the keys and values have."""
+    try:
+        shared = broadcast_shapes(key.shape[:-2], value.shape[:-2])
+        heads, key_heads = math.prod(query.shape[-3:-2]), math.prod(shared[-1:])
+        if grouped and 1 < key_heads < heads and heads % key_heads == 0:
+            shared = (*shared[:-1], heads)
+        return broadcast_shapes(query.shape[:-2], shared), key_heads
+    except ValueError:
+        hint = "must divide the query's" if grouped else "can be fewer with enable_gqa=True"
+        raise ValueError(
+            f"the leading axes of query {query.shape}, key {key.shape} and value {value.shape} "
+            f"do not broadcast; the heads of the key and the value {hint}"
+        ) from None
+
+
+def _mask(mask: Tensor, scores: Shape, dtype: dtypes.DType) -> Tensor:
+    if not (mask.dtype is dtypes.bool or mask.dtype.is_float):
+        raise TypeError(f"attn_mask must be boolean or floating-point, not {mask.dtype}")
+    if not broadcasts_to(mask.shape, scores):
+        raise ValueError(f"a mask of shape {mask.shape} does not broadcast to the scores {scores}")
+    unusual = mask.dtype is dtypes.float64 or mask.dtype.is_format
+    return cast(mask, dtypes.accumulator(dtype)) if unusual else mask
+
+
+def _offset(offset: int | Tensor, device: Device) -> Tensor:
+    if not isinstance(offset, Tensor):
+        return scalar(operator.index(offset), dtypes.int32, device)
+    if not offset.dtype.is_integer:
+        raise TypeError(f"query_offset must be an integer, not {offset.dtype}")
+    if offset.size != 1:
+        raise ValueError(f"query_offset must be one number, not of shape {offset.shape}")
+    if offset.dtype is not dtypes.int32 and offset.dtype.itemsize >= 4:
+        lowest = max(offset.dtype.lowest, dtypes.int32.lowest)
+        offset = ops.clip(offset, lowest, dtypes.int32.highest)
+    return cast(reshaped(offset, ()), dtypes.int32)

@@ -1,0 +1,104 @@
+"""Batch norm. In training its time goes on passes over the activations, so it makes few.
+
+The statistics take one pass in half precision, and the gradient's two sums take one. Factors per
+channel are stored, so that the passes that follow only multiply and add.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from lazyml import ops
+from lazyml.nn.functional.normalization import channel_count, fitted, mean_along
+from lazyml.nn.functional.operands import widened, with_operands
+from lazyml.nn.parameter import overwrite
+from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.reduction import reduce
+from lazyml.tensor.gradients.table import Gradients, Step
+from lazyml.tensor.history import grad_enabled
+from lazyml.tensor.running import compute_with_next_step
+from lazyml.tensor.tensor import Tensor
+
+
+def batch_norm(
+    input: TensorLike,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel. In training, the running statistics are updated in place."""
+    input = as_tensor(input)
+    x, dtype = widened(input)
+    shape = (channel_count(x),)
+
+    def per_channel(value: TensorLike, default: int = 0) -> Tensor:
+        given = ops.full(shape, default, x.dtype, device=x.device) if value is None else value
+        return fitted(given, x, shape, x.ndim - 2)
+
+    gain, shift = per_channel(weight, 1), per_channel(bias)
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ValueError("batch_norm needs running_mean and running_var unless it is training")
+        scale = ops.rsqrt(per_channel(running_var) + eps) * gain
+        return cast((x - per_channel(running_mean)) * scale + shift, dtype)
+
+    count = len(x) * math.prod(x.shape[2:])
+    if count < 2:
+        raise ValueError(f"training needs more than one value a channel, and got {x.shape}")
+    mean, variance = _moments(input.detach())
+    for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+        if running is not None:
+            before = fitted(running, x, shape)
+            overwrite(running, before + (latest.reshape(shape) - before) * momentum)
+            compute_with_next_step(running)
+    scale = ops.contiguous(ops.rsqrt(variance + eps) * gain.detach())
+    result = cast((x.detach() - mean) * scale + shift.detach(), dtype)
+    rule = functools.partial(_gradients, mean, variance, eps)
+    return with_operands(result, (input, gain, shift), rule)
+
+
+def _other_axes(x: Tensor) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _moments(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance, from its differences from a value near the mean.
+
+    Half precision takes the channel's first value for that: float32 has digits to spare for it.
+    """
+    x, dtype = widened(input)
+    axes = _other_axes(x)
+    if dtype.itemsize == 2:
+        first = input.detach()[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
+        near = ops.contiguous(cast(first, x.dtype))
+    else:
+        near = ops.contiguous(mean_along(x.detach(), axes))
+    difference = x - near
+    offset = mean_along(difference, axes)
+    variance = mean_along(difference * difference, axes) - offset * offset
+    return ops.contiguous(near + offset), ops.clip(variance, 0)
+
+
+def _gradients(
+    mean: Tensor, variance: Tensor, eps: float, gradient: Tensor, step: Step
+) -> Gradients:
+    input, gain, _ = step.inputs()
+    if grad_enabled.get():  # a higher derivative passes through the statistics too
+        mean, variance = _moments(input)
+    axes, count = _other_axes(input), input.size // max(mean.size, 1)
+    wide, centred = cast(gradient, mean.dtype), cast(input, mean.dtype) - mean
+    inverse = ops.rsqrt(variance + eps)
+    of_shift = reduce(wide, "add", axes)
+    of_gain = reduce(wide * centred, "add", axes) * inverse
+    of_input = None
+    if step.needs[0]:
+        scale = gain * inverse
+        factors = (scale, of_gain * inverse * scale / count, of_shift * scale / count)
+        scale, slope, level = map(ops.contiguous, factors)
+        of_input = cast(wide * scale - (centred * slope + level), input.dtype)
+    return of_input, of_gain.reshape(gain.shape), of_shift.reshape(gain.shape)

@@ -1,0 +1,117 @@
+"""Convolutions with PyTorch's layouts, on the channels-last nodes of `ops/convolution.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lazyml.ir import dtypes
+from lazyml.ir.node import Convolution
+from lazyml.ir.views import Shape
+from lazyml.nn.functional.operands import Sizes, batched, channels_first, channels_last, per_axis
+from lazyml.ops.autocasting import for_product
+from lazyml.ops.convolution import convolve, input_gradient
+from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device
+from lazyml.tensor.tensor import Tensor
+
+
+def explicit_padding(
+    padding: Sizes | str, window: Shape, stride: Shape, dilation: Shape
+) -> tuple[tuple[int, int], ...]:
+    """The padding before and after each spatial axis."""
+    if not isinstance(padding, str):
+        return tuple((n, n) for n in per_axis("padding", padding, len(window), lowest=0))
+    if padding not in ("same", "valid"):
+        raise ValueError(f"padding is 'same', 'valid' or integers, not {padding!r}")
+    if padding == "valid":
+        return ((0, 0),) * len(window)
+    if max(stride) > 1:
+        raise ValueError(f"padding='same' needs a stride of 1, not {stride}")
+    totals = (gap * (size - 1) for gap, size in zip(dilation, window, strict=True))
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _operands(input: TensorLike, weight: TensorLike, rank: int, groups: int) -> tuple[Tensor, ...]:
+    device = common_device(input, weight)
+    x, weight = for_product(as_tensor(input, device)), for_product(as_tensor(weight, device))
+    if weight.ndim != rank + 2 or groups < 1 or weight.shape[0] % groups:
+        raise ValueError(
+            f"shape {weight.shape} is no weight for {rank} spatial axes and {groups} group(s)"
+        )
+    dtype = dtypes.promote(x.dtype, weight.dtype)
+    return cast(x, dtype), cast(weight, dtype)
+
+
+def _finish(image: Tensor, bias: TensorLike, x: Tensor) -> Tensor:
+    """Add the bias, and give the result the axes of the input `x`."""
+    if bias is not None:
+        bias = as_tensor(bias, x.device)
+        if bias.shape != image.shape[-1:]:
+            raise ValueError(
+                f"a bias of shape {bias.shape} does not fit {image.shape[-1]} channels"
+            )
+        image = image + cast(bias, image.dtype)
+    result = channels_first(image)
+    return result if result.ndim == x.ndim else result[0]
+
+
+def _convolution(rank: int) -> Callable[..., Tensor]:
+    def conv(
+        input: TensorLike,
+        weight: TensorLike,
+        bias: TensorLike = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Cross-correlate (N, C, ...) with a weight of shape (out, C / groups, *window)."""
+        x, weight = _operands(input, weight, rank, groups)
+        stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+        margins = explicit_padding(padding, weight.shape[2:], stride, dilation)
+        how = Convolution(stride, margins, dilation, groups)
+        return _finish(convolve(channels_last(batched(x, rank)), weight, how), bias, x)
+
+    conv.__name__ = conv.__qualname__ = f"conv{rank}d"
+    return conv
+
+
+def _transposed(rank: int) -> Callable[..., Tensor]:
+    def conv_transpose(
+        input: TensorLike,
+        weight: TensorLike,
+        bias: TensorLike = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        """The transpose of a convolution. The weight has the shape (C, out / groups, *window)."""
+        x, weight = _operands(input, weight, rank, groups)
+        image = channels_last(batched(x, rank))
+        if image.shape[-1] != weight.shape[0]:
+            raise ValueError(f"a weight of shape {weight.shape} does not fit the input {x.shape}")
+        stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+        margins = per_axis("padding", padding, rank, lowest=0)
+        extra = per_axis("output_padding", output_padding, rank, lowest=0)
+        spatial, pairs = [], []
+        for n, size, step, gap, margin, more in zip(
+            image.shape[1:-1], weight.shape[2:], stride, dilation, margins, extra, strict=True
+        ):
+            if more >= max(step, gap):
+                raise ValueError(f"output_padding {extra} must be below the stride or the dilation")
+            spatial.append((n - 1) * step - 2 * margin + gap * (size - 1) + more + 1)
+            # The extra outputs take the place of padding, so the forward convolution fits exactly.
+            pairs.append((margin, margin - more))
+        if min(spatial) < 1:
+            raise ValueError(f"padding {margins} leaves nothing of an input of shape {x.shape}")
+        shape = (len(image), *spatial, weight.shape[1] * groups)
+        how = Convolution(stride, tuple(pairs), dilation, groups)
+        return _finish(input_gradient(image, weight, how, shape), bias, x)
+
+    conv_transpose.__name__ = conv_transpose.__qualname__ = f"conv_transpose{rank}d"
+    return conv_transpose
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))

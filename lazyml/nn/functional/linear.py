@@ -1,0 +1,53 @@
+"""Linear maps and lookup tables."""
+
+from __future__ import annotations
+
+from lazyml import ops
+from lazyml.ir import dtypes
+from lazyml.ops.arguments import as_axis
+from lazyml.ops.autocasting import for_product
+from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, iota
+from lazyml.ops.indexing import checked, gather, select
+from lazyml.tensor.composite import composite
+from lazyml.tensor.tensor import Tensor
+
+
+def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    device = common_device(input, weight)
+    x, weight = for_product(as_tensor(input, device)), for_product(as_tensor(weight, device))
+    return _linear(x, weight, None if bias is None else as_tensor(bias, device))
+
+
+@composite
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
+        raise ValueError(
+            f"an input of shape {x.shape} does not fit a weight of shape {weight.shape}, "
+            "which is (out_features, in_features)"
+        )
+    product = x @ weight.T
+    # Under autocast the product is narrower than the bias, and must stay so.
+    return product if bias is None else product + cast(bias, product.dtype)
+
+
+def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
+    device = common_device(input, weight)
+    ids, table = as_tensor(input, device), as_tensor(weight, device)
+    if table.ndim != 2:
+        raise ValueError(f"an embedding's weight is a matrix, and this has shape {table.shape}")
+    ids = checked(ids, len(table), wrap=False)
+    rows = gather(table, select(table, {0: ids}, 0))
+    if padding_idx is None or not rows.requires_grad:
+        return rows
+    return ops.where(ids[..., None] == as_axis(padding_idx, len(table)), rows.detach(), rows)
+
+
+def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
+    """int32 rows with a 1 at each label. With no `num_classes`, the largest label is read."""
+    labels = as_tensor(tensor)
+    if num_classes == -1:
+        num_classes = int(labels.max()) + 1
+    labels = checked(labels, num_classes, wrap=False)
+    return cast(labels[..., None] == iota((num_classes,), 0, labels.device), dtypes.int32)

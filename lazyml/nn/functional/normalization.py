@@ -1,0 +1,126 @@
+"""Normalisations. Statistics are taken in float32, and the result has the input's dtype."""
+
+from __future__ import annotations
+
+import math
+
+from lazyml import ops
+from lazyml.nn.functional.operands import Sizes, widened
+from lazyml.ops.arguments import as_shape
+from lazyml.ops.autocasting import in_full
+from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.reduction import reduce
+from lazyml.tensor.composite import composite
+from lazyml.tensor.tensor import Tensor
+
+
+def mean_along(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return reduce(x, "add", axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
+    centred = x - mean_along(x, axes)
+    return centred * ops.rsqrt(mean_along(centred * centred, axes) + eps)
+
+
+def fitted(value: TensorLike, x: Tensor, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
+    """A weight, bias or statistic in the dtype of `x`, with `trailing` more axes of extent 1."""
+    tensor = as_tensor(value, x.device)
+    if tensor.shape != shape:
+        raise ValueError(
+            f"an input of shape {x.shape} needs weights and statistics of shape {shape}, "
+            f"not {tensor.shape}"
+        )
+    tensor = cast(tensor, x.dtype)
+    return tensor.reshape(shape + (1,) * trailing) if trailing else tensor
+
+
+def _affine(
+    x: Tensor, weight: TensorLike, bias: TensorLike, shape: tuple[int, ...], trailing: int = 0
+) -> Tensor:
+    if weight is not None:
+        x = x * fitted(weight, x, shape, trailing)
+    return x if bias is None else x + fitted(bias, x, shape, trailing)
+
+
+def _last_axes(x: Tensor, normalized_shape: Sizes) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    shape = as_shape(normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"an input of shape {x.shape} does not end in the shape {shape}")
+    return shape, tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def layer_norm(
+    input: TensorLike,
+    normalized_shape: Sizes,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    return _layer_norm(in_full(input), as_shape(normalized_shape), weight, bias, eps)
+
+
+@composite
+def _layer_norm(
+    input: TensorLike, normalized_shape: Sizes, weight: TensorLike, bias: TensorLike, eps: float
+) -> Tensor:
+    x, dtype = widened(input)
+    shape, axes = _last_axes(x, normalized_shape)
+    return cast(_affine(_standardized(x, axes, eps), weight, bias, shape), dtype)
+
+
+def rms_norm(
+    input: TensorLike, normalized_shape: Sizes, weight: TensorLike = None, eps: float | None = None
+) -> Tensor:
+    return _rms_norm(in_full(input), as_shape(normalized_shape), weight, eps)
+
+
+@composite
+def _rms_norm(
+    input: TensorLike, normalized_shape: Sizes, weight: TensorLike, eps: float | None
+) -> Tensor:
+    x, dtype = widened(input)
+    shape, axes = _last_axes(x, normalized_shape)
+    if eps is None:
+        eps = float(x.dtype.finfo.eps)
+    return cast(_affine(x * ops.rsqrt(mean_along(x * x, axes) + eps), weight, None, shape), dtype)
+
+
+def channel_count(x: Tensor) -> int:
+    if x.ndim < 2:
+        raise ValueError(f"the input needs a batch axis and a channel axis, and is {x.shape}")
+    return x.shape[1]
+
+
+def group_norm(
+    input: TensorLike,
+    num_groups: int,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    x, dtype = widened(in_full(input))
+    channels = channel_count(x)
+    if num_groups < 1 or channels % num_groups:
+        raise ValueError(f"{channels} channels do not split into {num_groups} groups")
+    groups = x.reshape(len(x), num_groups, channels // num_groups, math.prod(x.shape[2:]))
+    normal = _standardized(groups, (2, 3), eps).reshape(x.shape)
+    return cast(_affine(normal, weight, bias, (channels,), x.ndim - 2), dtype)
+
+
+def normalize(input: TensorLike, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    """Scale each vector along `dim` to a `p`-norm of 1."""
+    x, dtype = widened(in_full(input))
+    if p == math.inf:
+        return cast(x / ops.clip(ops.abs(x).max(dim, keepdims=True), eps), dtype)
+    total = (x * x if p == 2 else ops.abs(x) ** p).sum(dim, keepdims=True)
+    zero = total == 0  # where a root has no finite gradient
+    norm = ops.where(zero, 0, ops.where(zero, 1, total) ** (1 / p))
+    return cast(x / ops.clip(norm, eps), dtype)
+
+
+def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    (first, dtype), (second, _) = widened(in_full(x1)), widened(in_full(x2))
+    shape = ops.arguments.broadcast_shapes(first.shape, second.shape)
+    first, second = (normalize(ops.broadcast_to(x, shape), 2, dim, eps) for x in (first, second))
+    return cast((first * second).sum(dim), dtype)

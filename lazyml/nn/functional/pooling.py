@@ -1,0 +1,259 @@
+"""Pooling: a reduction over a view of sliding windows.
+
+The view has the shape (N, *positions, *window, C). With channels last, as convolutions leave them,
+neighbouring threads read neighbouring addresses.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lazyml import ops
+from lazyml.ir import dtypes, views
+from lazyml.ir.views import Shape, Span, Window
+from lazyml.nn.functional.operands import (
+    Sizes,
+    batched,
+    channels_first,
+    channels_last,
+    fixed,
+    is_tracked,
+    per_axis,
+    widened,
+    with_gradient,
+)
+from lazyml.ops.creation import TensorLike, as_tensor, cast, expand, iota
+from lazyml.ops.reduction import reduce
+from lazyml.tensor.aliasing import view_of
+from lazyml.tensor.gradients.table import Gradients, Step, summed
+from lazyml.tensor.tensor import Tensor
+
+
+class _Grid:
+    """Where the windows lie on a channels-last image."""
+
+    def __init__(
+        self,
+        image: Shape,
+        size: Sizes,
+        stride: Sizes | None,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+    ) -> None:
+        rank = len(image) - 2
+        self.image = image
+        self.size = per_axis("kernel_size", size, rank)
+        strides = self.size if stride is None else per_axis("stride", stride, rank)
+        self.padding = per_axis("padding", padding, rank, lowest=0)
+        gaps = per_axis("dilation", dilation, rank)
+        self.windows = tuple(map(Window, range(1, rank + 1), self.size, strides, gaps))
+        padded = list(image)
+        for (axis, length, step, gap), margin in zip(self.windows, self.padding, strict=True):
+            reach = gap * (length - 1) + 1
+            if margin > length // 2:
+                raise ValueError(f"padding {padding} is more than half of the window {self.size}")
+            last = (image[axis] + 2 * margin - reach + (step - 1) * ceil_mode) // step
+            last -= ceil_mode and last * step >= image[axis] + margin  # it would see only padding
+            if last < 0 or not image[axis]:
+                raise ValueError(f"a window of {self.size} does not fit in the shape {image[1:-1]}")
+            padded[axis] = max(last * step + reach, image[axis] + margin)
+        self.padded = tuple(padded)
+        self.spans = tuple(map(Span, (0, *self.padding, 0), (1,) * len(image), image))
+        #: The axes of a view that run within a window.
+        self.axes = tuple(range(rank + 1, 2 * rank + 1))
+
+    def _with_channels_last(self, x: Tensor) -> Tensor:
+        return ops.moveaxis(x, len(self.image) - 1, -1)
+
+    def view(self, image: Tensor) -> Tensor:
+        """The windows, with zeros for padding."""
+        if self.padded != self.image:
+            image = view_of(image, views.embed(self.padded, self.spans))
+        return self._with_channels_last(ops.movement.sliding_windows(image, self.windows))
+
+    def spread(self, windows: Tensor) -> Tensor:
+        """The transpose of `view`: each pixel sums what the windows that cover it hold for it."""
+        windows = ops.moveaxis(windows, -1, len(self.image) - 1)
+        covers = view_of(windows, views.unwindow(self.padded, self.windows))
+        spans = (*self.spans, *(Span(0, 1, length) for length in covers.shape[len(self.spans) :]))
+        covers = view_of(covers, views.slice_of(covers.shape, spans))
+        return summed(self._with_channels_last(covers), self.axes, self.image)
+
+    def coordinates(self, window: Window, like: Tensor) -> Tensor:
+        """Where on the image each window of `like` starts, along the axis of `window`."""
+        shape = tuple(n if axis == window.axis else 1 for axis, n in enumerate(like.shape))
+        return iota(shape, window.axis, like.device) * window.stride - self.padding[window.axis - 1]
+
+
+def _as_input(pooled: Tensor, x: Tensor) -> Tensor:
+    result = channels_first(pooled)
+    return result if result.ndim == x.ndim else result[0]
+
+
+def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
+    """The maxima and, if they are asked for, their row-major positions in the image."""
+    windows, inside = grid.view(image.detach()), None
+    if grid.padded != grid.image:
+        inside = grid.view(ops.ones(image.shape, dtypes.bool, device=image.device))
+        windows = ops.where(inside, windows, fixed(image.dtype.lowest, image))
+    peak = reduce(windows, "maximum", grid.axes)
+    result = peak.squeeze(grid.axes)
+    if not return_indices and not is_tracked(image):
+        return [result]
+
+    # Ties are common after a ReLU, and PyTorch gives the whole gradient to the first.
+    count = math.prod(grid.size)
+    places = iota((count,), 0, image.device).reshape(*grid.size, 1)
+    found = (windows == peak) | ops.isnan(windows)
+    found = found if inside is None else found & inside
+    first = reduce(ops.where(found, places, count), "minimum", grid.axes)
+
+    def rule(gradient: Tensor, step: Step) -> Gradients:
+        return (grid.spread(ops.where(first == places, gradient.reshape(first.shape), 0)),)
+
+    result = with_gradient(result.copy(), image, rule)
+    if not return_indices:
+        return [result]
+    place, position = first.squeeze(grid.axes), ops.zeros((), dtypes.int32, device=image.device)
+    for window in grid.windows:
+        within = place // math.prod(grid.size[window.axis :]) % window.size
+        start = grid.coordinates(window, result)
+        position = position * image.shape[window.axis] + start + within * window.dilation
+    return [result, position]
+
+
+def _average_pool(
+    image: Tensor, grid: _Grid, count_include_pad: bool, divisor: int | None
+) -> Tensor:
+    wide, dtype = widened(image)
+    total = reduce(grid.view(wide.detach()), "add", grid.axes)
+    kept, shape = total.shape, (*total.shape[: image.ndim - 1], *grid.size, image.shape[-1])
+    total = with_gradient(
+        total.squeeze(grid.axes).copy(),
+        wide,
+        lambda gradient, _: (grid.spread(expand(gradient.reshape(kept), shape)),),
+    )
+    if divisor is not None:
+        return cast(total / divisor, dtype)
+    count: Any = 1
+    for window, margin in zip(grid.windows, grid.padding, strict=True):
+        counted = margin if count_include_pad else 0
+        end = image.shape[window.axis] + counted
+        if counted == margin and grid.padded[window.axis] <= end + margin:
+            count = count * window.size
+        else:
+            start = grid.coordinates(window, total)
+            count = count * (ops.minimum(start + window.size, end) - ops.maximum(start, -counted))
+    return cast(total / count, dtype)
+
+
+def _first_maximum(x: Tensor, axis: int) -> Tensor:
+    """The maximum along an axis, with its gradient going to the first place that has it."""
+    if not is_tracked(x):
+        return x.max(axis)
+    chosen = iota(x.shape, axis, x.device) == x.argmax(axis, keepdims=True)
+    return ops.where(chosen, x, 0).sum(axis)
+
+
+def _adaptive(input: TensorLike, output_size: Any, rank: int, maximum: bool) -> Tensor:
+    x = as_tensor(input)
+    spatial = batched(x, rank).shape[2:]
+    if ops.arguments.is_sequence(output_size) and len(output_size) == rank:
+        pairs = zip(output_size, spatial, strict=True)
+        output_size = [extent if wanted is None else wanted for wanted, extent in pairs]
+    counts = per_axis("output_size", output_size, rank)
+    if not min(spatial):
+        raise ValueError(f"an input of shape {x.shape} has nothing to pool")
+    if not maximum and max(counts) == 1:
+        return ops.mean(x, range(-rank, 0), keepdims=True)
+    if not any(extent % count for extent, count in zip(spatial, counts, strict=True)):
+        size = [extent // count for extent, count in zip(spatial, counts, strict=True)]
+        return (_max if maximum else _average)(rank)(x, size)
+
+    # Windows of unequal lengths: one axis at a time, the last first, so that ties stay row-major.
+    x, dtype = (x, x.dtype) if maximum else widened(x)
+    for axis, count in zip(range(x.ndim - 1, -1, -1), reversed(counts), strict=False):
+        extent = x.shape[axis]
+        number = iota((count, 1), 0, x.device)
+        start, end = number * extent // count, ((number + 1) * extent + count - 1) // count
+        at = start + iota((-(-extent // count) + 1,), 0, x.device)
+        windows = ops.take(x, ops.minimum(at, end - 1), axis)
+        if maximum:
+            x = _first_maximum(windows, axis + 1)
+        else:
+            tail = (1,) * (x.ndim - axis - 1)
+            total = ops.where((at < end).reshape(at.shape + tail), windows, 0).sum(axis + 1)
+            x = total / (end - start).reshape(count, *tail)
+    return cast(x, dtype)
+
+
+def _named(function: Callable[..., Any], rank: int) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = f"{function.__name__}{rank}d"
+    return function
+
+
+def _max(rank: int) -> Callable[..., Any]:
+    def max_pool(
+        input: TensorLike,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """Each window's maximum; with `return_indices`, also where in its image that lies."""
+        x = as_tensor(input)
+        image = channels_last(batched(x, rank))
+        grid = _Grid(image.shape, kernel_size, stride, padding, dilation, ceil_mode)
+        results = tuple(_as_input(part, x) for part in _max_pool(image, grid, return_indices))
+        return results if return_indices else results[0]
+
+    return _named(max_pool, rank)
+
+
+def _average(rank: int) -> Callable[..., Tensor]:
+    def avg_pool(
+        input: TensorLike,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """Each window's mean."""
+        if divisor_override == 0:
+            raise ValueError("divisor_override must not be zero")
+        x = as_tensor(input)
+        image = channels_last(batched(x, rank))
+        grid = _Grid(image.shape, kernel_size, stride, padding, 1, ceil_mode)
+        return _as_input(_average_pool(image, grid, count_include_pad, divisor_override), x)
+
+    return _named(avg_pool, rank)
+
+
+def _adaptive_max(rank: int) -> Callable[..., Tensor]:
+    def adaptive_max_pool(input: TensorLike, output_size: Any) -> Tensor:
+        """The maxima of `output_size` windows that cover the input. None keeps an extent."""
+        return _adaptive(input, output_size, rank, maximum=True)
+
+    return _named(adaptive_max_pool, rank)
+
+
+def _adaptive_average(rank: int) -> Callable[..., Tensor]:
+    def adaptive_avg_pool(input: TensorLike, output_size: Any) -> Tensor:
+        """The means of `output_size` windows that cover the input. None keeps an extent."""
+        return _adaptive(input, output_size, rank, maximum=False)
+
+    return _named(adaptive_avg_pool, rank)
+
+
+_RANKS = (1, 2, 3)
+max_pool1d, max_pool2d, max_pool3d = map(_max, _RANKS)
+avg_pool1d, avg_pool2d, avg_pool3d = map(_average, _RANKS)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max, _RANKS)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_average, _RANKS)

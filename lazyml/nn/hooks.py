@@ -1,0 +1,47 @@
+"""Functions that run before and after a module's `forward`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lazyml.tensor import tracing
+
+if TYPE_CHECKING:
+    from lazyml.nn.module import Module
+
+Table = dict["RemovableHandle", Callable[..., Any]]
+
+
+class RemovableHandle:
+    """A registered hook. `remove()` ends it, and so does leaving a `with` block."""
+
+    def __init__(self, table: Table, hook: Callable[..., Any]) -> None:
+        self._table = table
+        table[self] = hook
+
+    def remove(self) -> None:
+        self._table.pop(self, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+@tracing.watched
+class Hooks:
+    def __init__(self) -> None:
+        self.before: Table = {}
+        self.after: Table = {}
+
+    def call(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook in list(self.before.values()):
+            if (changed := hook(module, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        output = module.forward(*args, **kwargs)
+        for hook in list(self.after.values()):
+            if (changed := hook(module, args, output)) is not None:
+                output = changed
+        return output

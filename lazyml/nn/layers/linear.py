@@ -1,0 +1,106 @@
+"""Linear maps and lookup tables."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lazyml import ops
+from lazyml.ir.dtypes import DTypeLike
+from lazyml.nn import functional as F
+from lazyml.nn import init
+from lazyml.nn.module import Module
+from lazyml.nn.parameter import Parameter, overwrite
+from lazyml.ops.creation import TensorLike, as_tensor, iota
+from lazyml.runtime.registry import DeviceLike
+from lazyml.tensor.tensor import Tensor
+
+
+def blank(shape: tuple[int, ...], device: DeviceLike | None, dtype: DTypeLike | None) -> Parameter:
+    """A parameter of zeros, for `reset_parameters` to fill."""
+    return Parameter(ops.zeros(shape, dtype, device=device))
+
+
+def fill_uniform(fan_in: int, *tensors: Tensor | None) -> None:
+    """PyTorch's initial values for linear, convolutional and recurrent layers."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    for tensor in tensors:
+        if tensor is not None:
+            init.uniform_(tensor, -bound, bound)
+
+
+class Identity(Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Linear(Module):
+    """`input @ weight.T + bias`, with a weight of shape (out_features, in_features)."""
+
+    _shown = ("in_features", "out_features")
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = blank((out_features, in_features), device, dtype)
+        self.bias = blank((out_features,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fill_uniform(self.in_features, self.weight, self.bias)
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, bias={self.bias is not None}"
+
+
+class Embedding(Module):
+    """A table with a row for each id. The row `padding_idx` starts as zeros and is not trained."""
+
+    _shown = ("num_embeddings", "embedding_dim", "padding_idx")
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx {padding_idx} is not among {num_embeddings} embeddings")
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+        self.weight = blank((num_embeddings, embedding_dim), device, dtype)
+        self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: TensorLike, freeze: bool = True, padding_idx: int | None = None
+    ) -> Embedding:
+        table = as_tensor(embeddings)
+        rows, columns = table.shape
+        layer = cls(rows, columns, padding_idx, device=table.device)
+        layer.weight = Parameter(table, requires_grad=not freeze)
+        return layer
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            is_padding = iota(self.weight.shape, 0, self.weight.device) == self.padding_idx
+            overwrite(self.weight, ops.where(is_padding, 0, self.weight.detach()))
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)

@@ -1,0 +1,258 @@
+"""Recurrent layers. The inputs of all steps are projected by one matmul, and the rest is a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lazyml import ops
+from lazyml.ir.dtypes import DTypeLike
+from lazyml.nn import functional as F
+from lazyml.nn.functional.noise import check_probability
+from lazyml.nn.layers.linear import blank, fill_uniform
+from lazyml.nn.module import Module
+from lazyml.ops.creation import TensorLike, as_tensor
+from lazyml.runtime.registry import DeviceLike
+from lazyml.tensor.function import Function
+from lazyml.tensor.tensor import Tensor
+
+State = tuple[Tensor, ...]
+
+
+class _Unstack(Function):
+    """Plain slices would each have a gradient as large as the whole sequence."""
+
+    @staticmethod
+    def forward(context: Any, sequence: Tensor) -> State:
+        return tuple(step.copy() for step in sequence)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return ops.stack(gradients)
+
+
+class _Stack(Function):
+    """Its gradient's slices start at run-time offsets, so that all steps share their kernels."""
+
+    @staticmethod
+    def forward(context: Any, *steps: Tensor) -> Tensor:
+        return ops.stack(steps)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> State:
+        return tuple(gradient)
+
+
+class _Recurrence(Module):
+    """What a cell and a layer share: the weights of one direction, and their use in one step."""
+
+    _gates: int
+    _state_count = 1
+    input_size: int
+    hidden_size: int
+    bias: bool
+    proj_size = 0
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        raise NotImplementedError
+
+    def _add_weights(
+        self, suffix: str, inputs: int, device: DeviceLike | None, dtype: DTypeLike | None
+    ) -> None:
+        rows = self._gates * self.hidden_size
+        shapes: dict[str, tuple[int, ...]] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
+        if self.bias:
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, self.hidden_size)
+        for name, shape in shapes.items():
+            self.register_parameter(name + suffix, blank(shape, device, dtype))
+
+    def reset_parameters(self) -> None:
+        fill_uniform(self.hidden_size, *self.parameters())
+
+    def _project(self, x: Tensor, name: str) -> Tensor:
+        return F.linear(x, getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None))
+
+    def _step(self, from_input: Tensor, state: State, suffix: str) -> State:
+        state = self._advance(from_input, self._project(state[0], "hh" + suffix), state)
+        return (self._project(state[0], "hr" + suffix), *state[1:]) if self.proj_size else state
+
+    def _input(self, input: TensorLike, ranks: tuple[int, int]) -> Tensor:
+        x = as_tensor(input, next(self.parameters()).device)
+        if x.ndim not in ranks or x.shape[-1] != self.input_size:
+            raise ValueError(
+                f"{type(self).__name__} takes {ranks[0]} or {ranks[1]} axes, the last of extent "
+                f"{self.input_size}, and got the shape {x.shape}"
+            )
+        return x
+
+    def _initial(self, given: Any, leading: Sequence[int], x: Tensor) -> State:
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: self._state_count]
+        shapes = [(*leading, width) for width in widths]
+        if given is None:
+            dtype = next(self.parameters()).dtype
+            return tuple(ops.zeros(shape, dtype, device=x.device) for shape in shapes)
+        parts = given if isinstance(given, tuple | list) and len(shapes) > 1 else (given,)
+        state = tuple(as_tensor(part, x.device) for part in parts)
+        if (found := [part.shape for part in state]) != shapes:
+            raise ValueError(f"the state must have the shapes {shapes}, and has {found}")
+        return state
+
+
+class _Plain(_Recurrence):
+    _gates = 1
+    nonlinearity: str
+
+    def _choose(self, nonlinearity: str) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"the nonlinearity is 'tanh' or 'relu', not {nonlinearity!r}")
+        self.nonlinearity = nonlinearity
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        return (getattr(F, self.nonlinearity)(from_input + from_hidden),)
+
+
+class _LongShortTerm(_Recurrence):
+    _gates = 4
+    _state_count = 2
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        enter, keep, candidate, show = ops.split(from_input + from_hidden, 4, -1)
+        cell = F.sigmoid(keep) * state[1] + F.sigmoid(enter) * ops.tanh(candidate)
+        return F.sigmoid(show) * ops.tanh(cell), cell
+
+
+class _Gated(_Recurrence):
+    _gates = 3
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        new, old = ops.split(from_input, 3, -1), ops.split(from_hidden, 3, -1)
+        reset, keep = F.sigmoid(new[0] + old[0]), F.sigmoid(new[1] + old[1])
+        candidate = ops.tanh(new[2] + reset * old[2])
+        return (candidate + keep * (state[0] - candidate),)
+
+
+class _Cell(_Recurrence):
+    _shown = ("input_size", "hidden_size")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self._add_weights("", input_size, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: TensorLike, hx: Any = None) -> Any:
+        x = self._input(input, (1, 2))
+        state = self._step(self._project(x, "ih"), self._initial(hx, x.shape[:-1], x), "")
+        return state if len(state) > 1 else state[0]
+
+
+class _Layer(_Recurrence):
+    _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if min(hidden_size, num_layers) < 1:
+            raise ValueError(f"{hidden_size=} and {num_layers=} must both be positive")
+        if proj_size and not (0 < proj_size < hidden_size and self._state_count > 1):
+            raise ValueError(f"{proj_size=} needs an LSTM with a larger hidden_size")
+        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
+        self.bias, self.batch_first, self.bidirectional = bias, batch_first, bidirectional
+        self.dropout, self.proj_size = check_probability(dropout), proj_size
+        outputs = (proj_size or hidden_size) * (1 + bidirectional)
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                self._add_weights(suffix, outputs if layer else input_size, device, dtype)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
+        outputs = []
+        for from_input in _Unstack.apply(self._project(x, "ih" + suffix))[order]:
+            state = self._step(from_input, state, suffix)
+            outputs.append(state[0])
+        return _Stack.apply(*outputs[order]), state
+
+    def forward(self, input: TensorLike, hx: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's output at every step, and every layer's last state."""
+        x = self._input(input, (2, 3))
+        swap = self.batch_first and x.ndim == 3
+        x = x.swapaxes(0, 1) if swap else x
+        if not len(x):
+            raise ValueError("a sequence needs at least one step")
+        initial = self._initial(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1]), x)
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            x = F.dropout(x, self.dropout, self.training and layer > 0)
+            outputs = []
+            for suffix in self._suffixes(layer):
+                output, final = self._scan(x, tuple(part[len(finals)] for part in initial), suffix)
+                outputs.append(output)
+                finals.append(final)
+            x = ops.concat(outputs, -1) if self.bidirectional else outputs[0]
+        state = tuple(ops.stack(parts) for parts in zip(*finals, strict=True))
+        return x.swapaxes(0, 1) if swap else x, state if len(state) > 1 else state[0]
+
+
+class RNN(_Plain, _Layer):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+
+
+class RNNCell(_Plain, _Cell):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self._choose(nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+
+class LSTM(_LongShortTerm, _Layer): ...
+
+
+class LSTMCell(_LongShortTerm, _Cell): ...
+
+
+class GRU(_Gated, _Layer): ...
+
+
+class GRUCell(_Gated, _Cell): ...

@@ -1,0 +1,100 @@
+"""Loading and moving a module's tensors. Every new value is ready before any handle changes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lazyml import ops
+from lazyml.ir.dtypes import DType, as_dtype
+from lazyml.ir.node import Op
+from lazyml.nn.parameter import replace
+from lazyml.ops.creation import TensorLike
+from lazyml.ops.quantization import with_blocks_of
+from lazyml.runtime.device import Device
+from lazyml.tensor.tensor import Tensor
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def load(
+    owner: str,
+    targets: Mapping[str, Tensor],
+    values: Mapping[str, TensorLike],
+    strict: bool,
+    assign: bool,
+) -> IncompatibleKeys:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"a state dict maps names to tensors, and this is {type(values).__name__}")
+    given = {name: values[name] for name in targets if name in values}
+    # A tensor that has two names, as tied weights do, needs a value under only one of them.
+    filled = {id(targets[name]) for name in given}
+    keys = IncompatibleKeys(
+        [name for name, target in targets.items() if id(target) not in filled],
+        [name for name in values if name not in targets],
+    )
+    problems = [
+        f"{kind} keys: {', '.join(map(repr, names))}"
+        for kind, names in zip(("missing", "unexpected"), keys, strict=True)
+        if names and strict
+    ]
+    for name, value in given.items():
+        if problem := _misfit(targets[name], value, assign):
+            problems.append(f"{name!r} {problem}")
+    if problems:
+        raise RuntimeError(
+            "\n  ".join([f"the state dict does not fit {owner}; nothing was loaded:", *problems])
+        )
+    ready = []
+    for name, value in given.items():
+        target = targets[name]
+        device = value.device if assign and isinstance(value, Tensor) else target.device
+        ready.append((target, _converted(value, device, None if assign else target.dtype)))
+    for target, value in ready:
+        replace(target, value)
+    return keys
+
+
+def _misfit(target: Tensor, value: TensorLike, assign: bool) -> str | None:
+    if not isinstance(value, Tensor):
+        try:
+            kind = as_dtype(np.asarray(value).dtype)
+        except (TypeError, ValueError):
+            return f"is a {type(value).__name__} that does not hold numbers"
+    else:
+        kind = value.dtype
+    shape = value.shape if isinstance(value, Tensor) else np.shape(value)
+    if tuple(shape) != target.shape:
+        return f"has shape {tuple(shape)}, and the module's has shape {target.shape}"
+    if assign and target.requires_grad and not kind.is_float:
+        return f"is {kind}, which a parameter that requires a gradient cannot be"
+    return None
+
+
+def _converted(value: TensorLike, device: Device, dtype: DType | None) -> Tensor:
+    if not isinstance(value, Tensor):
+        return ops.asarray(value, dtype, device=device)
+    if value.quantization:
+        return with_blocks_of(value, dtype or value.dtype, device)
+    source = value.detach()
+    result = ops.asarray(source, dtype, device=device)
+    # Stored weights are converted now, so that a model's first run compiles the same kernels as
+    # its later ones. Initial values stay pending: they are often replaced before they are used.
+    return result.realize() if source.node.op is Op.BUFFER else result
+
+
+def move(tensors: Sequence[Tensor], device: Device | None, dtype: DType | None) -> None:
+    if dtype is not None and not dtype.is_float:
+        raise TypeError(f"a module can only be converted to a floating-point dtype, not {dtype}")
+    gradients = [tensor.grad for tensor in tensors if tensor.grad is not None]
+    ready = [
+        (t, _converted(t, device or t.device, dtype if t.dtype.is_float else None))
+        for t in (*tensors, *gradients)
+    ]
+    for tensor, value in ready:
+        replace(tensor, value)

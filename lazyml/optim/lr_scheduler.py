@@ -1,0 +1,464 @@
+"""Learning-rate schedulers. They work on the host, and may be stepped inside a captured function.
+
+As in PyTorch, most of them scale the rate that they find, so they combine with each other and with
+changes by hand.
+"""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from lazyml.optim.optimizer import Optimizer
+from lazyml.tensor import tracing
+
+__all__ = [
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "OneCycleLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+    "WarmupCosineLR",
+]
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+def _per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, list | tuple) else [value] * count
+    _require(len(values) == count, f"{name} has {len(values)} values for {count} groups")
+    return values
+
+
+def _cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@tracing.watched
+class _Scheduler:
+    #: Attributes that `state_dict` leaves out, and the groups' settings that it takes in.
+    _unsaved: tuple[str, ...] = ()
+    _controlled: tuple[str, ...] = ("lr",)
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"a scheduler needs an optimiser, not {type(optimizer).__name__}")
+        self.optimizer = optimizer
+
+    def get_last_lr(self) -> list[float]:
+        """The present rate of each group."""
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _saved(self) -> dict[str, Any]:
+        unsaved = ("optimizer", *self._unsaved)
+        return {name: value for name, value in vars(self).items() if name not in unsaved}
+
+    def state_dict(self) -> dict[str, Any]:
+        groups = self.optimizer.param_groups
+        settings = [{key: group[key] for key in self._controlled} for group in groups]
+        return copy.deepcopy({**self._saved(), "groups": settings})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """It also restores the rates, so the optimiser's state may be loaded before or after."""
+        groups, names = self.optimizer.param_groups, list(self._saved())
+        missing = [name for name in (*names, "groups") if name not in state_dict]
+        _require(not missing, f"the state is not a {type(self).__name__}'s: it has no {missing}")
+        settings = _per_group("the state", state_dict["groups"], self.optimizer)
+        vars(self).update(copy.deepcopy({name: state_dict[name] for name in names}))
+        for group, saved in zip(groups, settings, strict=True):
+            group.update(saved)
+
+
+class LRScheduler(_Scheduler):
+    """The base class. A schedule of your own defines `get_lr`, from `last_epoch` and `base_lrs`."""
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        super().__init__(optimizer)
+        for number, group in enumerate(optimizer.param_groups):
+            if last_epoch == -1:
+                group.setdefault("initial_lr", group["lr"])
+            elif "initial_lr" not in group:
+                raise KeyError(f"resuming at last_epoch needs 'initial_lr' in group {number}")
+        self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._advance()
+
+    def get_lr(self) -> list[float]:
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
+
+    def step(self) -> None:
+        tracing.effect(self._advance)
+
+    def _advance(self) -> None:
+        self.last_epoch += 1
+        for group, lr in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = lr
+
+    def _restart(self) -> None:
+        for group, lr in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+            group["lr"] = lr
+        self.last_epoch = -1
+        self._advance()
+
+    def _scaled(self, factor: float) -> list[float]:
+        return [lr * factor for lr in self.get_last_lr()]
+
+
+class LambdaLR(LRScheduler):
+    """The initial rate times `lr_lambda(epoch)`. Its state leaves out the functions."""
+
+    _unsaved = ("lr_lambdas",)
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        self.lr_lambdas = _per_group("lr_lambda", lr_lambda, optimizer)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+
+class StepLR(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        _require(step_size > 0, f"step_size must be positive, and is {step_size}")
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+        return self._scaled(self.gamma if due else 1)
+
+
+class ExponentialLR(StepLR):
+    """Multiplies the rate by `gamma` every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        super().__init__(optimizer, 1, gamma, last_epoch)
+
+
+class MultiStepLR(LRScheduler):
+    """Multiplies the rate by `gamma` at each milestone."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Iterable[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones, self.gamma = list(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return self._scaled(self.gamma ** self.milestones.count(self.last_epoch))
+
+
+class LinearLR(LRScheduler):
+    """A factor that goes from `start_factor` to `end_factor` in `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        _require(0 < start_factor <= 1, f"the first factor must be in (0, 1], not {start_factor}")
+        _require(0 <= end_factor <= 1, f"end_factor must be in [0, 1], not {end_factor}")
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.start_factor + (self.end_factor - self.start_factor) * epoch / self.total_iters
+
+    def get_lr(self) -> list[float]:
+        epoch = self.last_epoch
+        if epoch == 0 or epoch > self.total_iters:
+            return self._scaled(1 if epoch else self.start_factor)
+        return self._scaled(self._factor(epoch) / self._factor(epoch - 1))
+
+
+class ConstantLR(LinearLR):
+    """The rate times `factor` for the first `total_iters` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        super().__init__(optimizer, factor, 1.0, total_iters, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.start_factor if epoch < self.total_iters else 1.0
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Half a cosine from the initial rate to `eta_min` in `T_max` epochs, and then up again."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        T_max: int,  # noqa: N803
+        eta_min: float = 0.0,
+        last_epoch: int = -1,
+    ) -> None:
+        _require(T_max > 0, f"T_max must be positive, and is {T_max}")
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        epoch, low = self.last_epoch, self.eta_min
+        if epoch == 0:
+            return self.get_last_lr()
+        before, now = (_cosine(1, 0, at / self.T_max) for at in (epoch - 1, epoch))
+        if (epoch - 1) % (2 * self.T_max) == self.T_max:  # at the bottom there is nothing to scale
+            pairs = zip(self.get_last_lr(), self.base_lrs, strict=True)
+            return [lr + (base - low) * now for lr, base in pairs]
+        return [low + (lr - low) * now / before for lr in self.get_last_lr()]
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine of `T_0` epochs, again and again, each `T_mult` times as long as the last."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        T_0: int,  # noqa: N803
+        T_mult: int = 1,  # noqa: N803
+        eta_min: float = 0.0,
+        last_epoch: int = -1,
+    ) -> None:
+        _require(T_0 > 0 and T_mult >= 1, f"T_0 and T_mult must be at least 1: {T_0}, {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        epoch, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and epoch >= period:
+            epoch, period = epoch - period, period * self.T_mult
+        return [_cosine(base, self.eta_min, epoch % period / period) for base in self.base_lrs]
+
+
+class WarmupCosineLR(LRScheduler):
+    """A line from zero to the initial rate, then half a cosine that ends at `eta_min`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        warmup_steps: int,
+        total_steps: int,
+        eta_min: float = 0.0,
+        last_epoch: int = -1,
+    ) -> None:
+        _require(
+            0 <= warmup_steps < total_steps,
+            f"warmup_steps must be from 0 to below total_steps: {warmup_steps}, {total_steps}",
+        )
+        self.warmup_steps, self.total_steps, self.eta_min = warmup_steps, total_steps, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        step, warmup = self.last_epoch, self.warmup_steps
+        if step < warmup:
+            return [base * step / warmup for base in self.base_lrs]
+        progress = min((step - warmup) / (self.total_steps - warmup), 1)
+        return [_cosine(base, self.eta_min, progress) for base in self.base_lrs]
+
+
+class OneCycleLR(LRScheduler):
+    """The rate rises to `max_lr` and falls far below its start, while momentum does the reverse."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        _require(total > 0, "give a positive total_steps, or epochs and steps_per_epoch")
+        _require(0 <= pct_start <= 1, f"pct_start must be in [0, 1], not {pct_start}")
+        _require(
+            anneal_strategy in ("cos", "linear"),
+            f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}",
+        )
+        momentum_key = next((k for k in ("betas", "momentum") if k in optimizer.defaults), None)
+        _require(
+            not cycle_momentum or momentum_key is not None,
+            "cycle_momentum needs an optimiser with momentum or betas",
+        )
+        self.total_steps, self.anneal_strategy = total, anneal_strategy
+        self.momentum_key = momentum_key if cycle_momentum else None
+
+        # The steps at which the phases meet, and each group's rate and momentum there.
+        peak = pct_start * total - 1
+        self.knots = [0, peak, 2 * peak, total - 1] if three_phase else [0, peak, total - 1]
+        self.rates, self.momenta = [], []
+        for group, top, low, high in zip(
+            optimizer.param_groups,
+            _per_group("max_lr", max_lr, optimizer),
+            _per_group("base_momentum", base_momentum, optimizer),
+            _per_group("max_momentum", max_momentum, optimizer),
+            strict=True,
+        ):
+            start = group["initial_lr"] = top / div_factor
+            self.rates.append([start, top, *[start] * three_phase, start / final_div_factor])
+            self.momenta.append([high, low, *[high] * three_phase, high])
+        super().__init__(optimizer, last_epoch)
+
+    @property
+    def _controlled(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("lr", self.momentum_key) if self.momentum_key else ("lr",)
+
+    def _between(self, values: Sequence[float]) -> float:
+        knots, step = self.knots, self.last_epoch
+        last = len(knots) - 1
+        end = next((at for at in range(1, last) if step <= knots[at]), last)
+        length = knots[end] - knots[end - 1]
+        progress = (step - knots[end - 1]) / length if length else 1.0
+        if self.anneal_strategy == "cos":
+            return _cosine(values[end - 1], values[end], progress)
+        return values[end - 1] + (values[end] - values[end - 1]) * progress
+
+    def get_lr(self) -> list[float]:
+        return [self._between(rates) for rates in self.rates]
+
+    def _advance(self) -> None:
+        _require(
+            self.last_epoch < self.total_steps,
+            f"the cycle has {self.total_steps} steps, and this is one more",
+        )
+        super()._advance()
+        for group, momenta in zip(self.optimizer.param_groups, self.momenta, strict=True):
+            if self.momentum_key == "betas":
+                group["betas"] = (self._between(momenta), group["betas"][1])
+            elif self.momentum_key:
+                group["momentum"] = self._between(momenta)
+
+
+class SequentialLR(LRScheduler):
+    """Runs one scheduler after another. Each starts afresh at its milestone."""
+
+    _unsaved = ("schedulers",)
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+    ) -> None:
+        _require(
+            len(milestones) == len(schedulers) - 1,
+            f"{len(schedulers)} schedulers need one milestone fewer, not {len(milestones)}",
+        )
+        _require(
+            all(isinstance(s, LRScheduler) and s.optimizer is optimizer for s in schedulers),
+            "all schedulers must belong to this optimiser, and step without a metric",
+        )
+        self.schedulers, self.milestones = list(schedulers), list(milestones)
+        super().__init__(optimizer)
+
+    def _advance(self) -> None:
+        self.last_epoch += 1
+        current = self.schedulers[bisect.bisect_right(self.milestones, self.last_epoch)]
+        if self.last_epoch in (0, *self.milestones):
+            current._restart()
+        else:
+            current._advance()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "schedulers": [s.state_dict() for s in self.schedulers]}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        states = state_dict.get("schedulers", ())
+        _require(
+            len(states) == len(self.schedulers),
+            f"the state is of {len(states)} schedulers, not of {len(self.schedulers)}",
+        )
+        for scheduler, state in zip(self.schedulers, states, strict=True):
+            scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict)
+
+
+class ReduceLROnPlateau(_Scheduler):
+    """Multiplies the rate by `factor` when a metric has not improved for `patience` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(optimizer)
+        _require(factor < 1, f"factor must be below 1, and is {factor}")
+        _require(mode in ("min", "max"), f"mode is 'min' or 'max', not {mode!r}")
+        _require(
+            threshold_mode in ("rel", "abs"),
+            f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}",
+        )
+        self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
+        self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
+        self.min_lrs = _per_group("min_lr", min_lr, optimizer)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+
+    def step(self, metrics: Any) -> None:
+        """`metrics` is a number. A tensor is read, which a captured function cannot do."""
+        tracing.effect(self._observe, metrics if isinstance(metrics, float) else float(metrics))
+
+    def _observe(self, value: float) -> None:
+        self.last_epoch += 1
+        margin = -self.threshold if self.mode == "min" else self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        if value < bar if self.mode == "min" else value > bar:
+            self.best, self.num_bad_epochs = value, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+            self.num_bad_epochs = 0
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            for group, lowest in zip(self.optimizer.param_groups, self.min_lrs, strict=True):
+                lr = max(group["lr"] * self.factor, lowest)
+                if group["lr"] - lr > self.eps:
+                    group["lr"] = lr

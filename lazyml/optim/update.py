@@ -1,0 +1,74 @@
+"""Applies an update rule to many parameters. A batch of them enters the graph as one composite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from lazyml.ir.dtypes import DType
+from lazyml.ops.creation import cast
+from lazyml.ops.elementwise import where
+from lazyml.ops.movement import contiguous
+from lazyml.optim.state import State
+from lazyml.tensor.aliasing import write
+from lazyml.tensor.composite import composite
+from lazyml.tensor.gradients.stored import is_stored
+from lazyml.tensor.tensor import Tensor
+
+#: From a parameter, its gradient and its state to the new parameter. It puts new state in the dict.
+Update = Callable[[Tensor, Tensor, dict[str, Tensor]], Tensor]
+
+#: Opening a composite takes time that grows with the square of its results.
+_BATCH = 16
+
+
+class Rule(NamedTuple):
+    make: Callable[[Collection[str], Mapping[str, Tensor]], Update]
+    switches: frozenset[str]
+    #: The state that each parameter has in its own shape.
+    names: tuple[str, ...]
+    #: The dtype of the arithmetic, and of the state.
+    dtype: DType
+
+
+def update_all(
+    rule: Rule, params: list[Tensor], state: State, shared: dict[str, Tensor], skip: Tensor | None
+) -> list[Tensor]:
+    """Write the new values, and return the tensors that have to be computed."""
+    changed = []
+    for start in range(0, len(params), _BATCH):
+        targets, grads, loose = [], [], []
+        for param in params[start : start + _BATCH]:
+            grad = param.grad
+            assert grad is not None
+            targets.append(param)
+            targets += [state[param][name] for name in rule.names]
+            grads.append(grad)
+            loose.append(not is_stored(grad))
+            if loose[-1]:
+                changed.append(grad)
+        layout = (rule, tuple(shared), tuple(loose))
+        results = _updated(targets[0], layout, skip, *targets[1:], *grads, *shared.values())
+        for target, value in zip(targets, results, strict=True):
+            write(target, value)
+        changed += targets
+    return changed
+
+
+@composite
+def _updated(
+    first: Tensor, layout: tuple[Any, ...], skip: Tensor | None, *others: Tensor
+) -> list[Tensor]:
+    """The tensors are each parameter followed by its state, the gradients, and the shared ones."""
+    rule, keys, loose = layout
+    tensors = iter((first, *others))
+    rows = [[next(tensors) for _ in range(1 + len(rule.names))] for _ in loose]
+    grads = [contiguous(next(tensors)) if is_loose else next(tensors) for is_loose in loose]
+    shared = {key: cast(value, rule.dtype) for key, value in zip(keys, tensors, strict=True)}
+    update, results = rule.make(rule.switches, shared), []
+    for (param, *kept), grad in zip(rows, grads, strict=True):
+        state = dict(zip(rule.names, kept, strict=True))
+        moved = cast(update(cast(param, rule.dtype), cast(grad, rule.dtype), state), param.dtype)
+        for old, new in zip((param, *kept), (moved, *state.values()), strict=True):
+            results.append(new if skip is None else where(skip, old, new))
+    return results
