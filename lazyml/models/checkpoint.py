@@ -1,0 +1,194 @@
+"""A model's settings and weights as its files give them, checked on their way into a module."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lazyml.io.detection import detect, unreadable
+from lazyml.io.safetensors_file import SafetensorsFile
+from lazyml.io.stored import Stored, to_tensor
+from lazyml.ir.dtypes import DType, as_dtype
+from lazyml.models import folder
+from lazyml.nn import Module
+from lazyml.nn.parameter import replace
+from lazyml.ops.ggml import Blocks
+
+C = TypeVar("C")
+M = TypeVar("M", bound=Module)
+
+_SHOWN_PROBLEMS = 8
+
+
+class Checkpoint:
+    """Weights are read one at a time, when they are asked for."""
+
+    def __init__(
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        files: Sequence[Mapping[str, Stored]],
+        dtype: DType,
+    ) -> None:
+        self.path = path
+        #: The contents of config.json.
+        self.settings = settings
+        #: What floating-point weights are converted to.
+        self.dtype = dtype
+        self._places: dict[str, tuple[Mapping[str, Stored], str]] = {}
+        for file in files:
+            for name in file:
+                self._add(name, (file, name))
+        self._used: set[str] = set()
+
+    @classmethod
+    def of_folder(cls, path: Path, dtype: DType) -> Checkpoint:
+        if not (path / folder.CONFIG).is_file():
+            hint = "; for a GGUF file, give its own path" if any(path.glob("*.gguf")) else ""
+            raise FileNotFoundError(f"{path} is not a model folder: it has no config.json{hint}")
+        settings = folder.read_json(path / folder.CONFIG)
+        generation = folder.read_optional_json(path / folder.GENERATION_CONFIG)
+        if generation.get("eos_token_id") is not None:
+            settings["eos_token_id"] = generation["eos_token_id"]
+        files = []
+        for file in folder.weight_files(path):
+            if (kind := detect(file)) != "safetensors":
+                raise unreadable(file, f"despite its name, its format is {kind}")
+            files.append(SafetensorsFile(file))
+        return cls(path, settings, files, dtype)
+
+    def error(self, cause: object) -> ValueError:
+        return ValueError(f"cannot load {self.path}: {cause}")
+
+    # Settings
+
+    def config(self, kind: type[C], layers: str, **required: Any) -> C:
+        """The settings as a dataclass. Those in `required` may only have the values given there.
+
+        `layers` names the setting that counts layers, which is checked before any is built.
+        """
+        for name, value in {"quantization_config": None, **required}.items():
+            if (found := self.settings.get(name)) not in (None, value):
+                raise self.error(f"the setting {name}={found!r} is not supported")
+        hints, values = typing.get_type_hints(kind), {}
+        for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+            if field.name in self.settings:
+                value = values[field.name] = _whole(self.settings[field.name])
+                if not _fits(value, hints[field.name]):
+                    raise self.error(f"{field.name} must be {field.type}, and is {value!r}")
+        if values.get(layers, 0) > len(self._places):
+            raise self.error(f"{layers} is {values[layers]}, with {len(self._places)} weights")
+        try:
+            return kind(**values)
+        except ValueError as error:
+            raise self.error(error) from None
+
+    # Weights
+
+    def _add(self, name: str, place: tuple[Mapping[str, Stored], str]) -> None:
+        if name in self._places:
+            raise self.error(f"it holds the weight {name!r} twice")
+        self._places[name] = place
+
+    def rename(self, pattern: str, replacement: str = "") -> None:
+        """Substitute a regular expression in every name."""
+        places, self._places = self._places, {}
+        for name, place in places.items():
+            self._add(re.sub(pattern, replacement, name), place)
+
+    def ignore(self, pattern: str) -> None:
+        """Let the weights whose names match go unused."""
+        self._used.update(name for name in self._places if re.search(pattern, name))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def __getitem__(self, name: str) -> Stored:
+        if name not in self._places:
+            raise KeyError(name)
+        self._used.add(name)
+        file, stored = self._places[name]
+        return file[stored]
+
+    def joined(self, name: str, whole: str, parts: Sequence[str]) -> Stored:
+        """The weight `name`; or those with each of `parts` in place of `whole`, as one."""
+        if name in self or whole not in name:
+            return self[name]
+        pieces = [self[name.replace(whole, part)] for part in parts]
+        if not can_join(pieces):
+            raise self.error(f"the parts of {name!r} have the shapes {[p.shape for p in pieces]}")
+        arrays = [piece.data if isinstance(piece, Blocks) else piece for piece in pieces]
+        if len({array.dtype for array in arrays}) > 1:
+            arrays = [array.astype(np.float32) for array in arrays]
+        data = np.concatenate(arrays)
+        return Blocks(pieces[0].format, data) if isinstance(pieces[0], Blocks) else data
+
+    def tie(self, embedding: str, head: str) -> bool:
+        """Make one weight of two that should be tied. False if they are both there, and differ."""
+        if embedding in self and head in self:
+            first, second = self[embedding], self[head]
+            if isinstance(first, Blocks) or isinstance(second, Blocks):
+                return False
+            return np.array_equal(first, second)
+        if head in self:
+            self._places[embedding] = self._places.pop(head)
+        return True
+
+    def fill(self, model: M, read: Callable[[str], Stored] | None = None) -> M:
+        """Give each of the model's tensors the value `read(name)`. No weight may be left over."""
+        problems, filled = [], set()
+        for name, target in model.state_dict(keep_vars=True).items():
+            if id(target) in filled:
+                continue
+            filled.add(id(target))
+            try:
+                value = (read or self.__getitem__)(name)
+            except KeyError as missing:
+                problems.append(f"{missing} is missing")
+                continue
+            if value.shape != target.shape:
+                problems.append(f"{name!r} has shape {value.shape}, and should be {target.shape}")
+            elif target.dtype.is_float and not _is_float(value):
+                problems.append(f"{name!r} holds integers, and should be floating-point")
+            elif not problems:
+                dtype = self.dtype if target.dtype.is_float else target.dtype
+                replace(target, to_tensor(value, target.device, dtype))
+                if target.quantization:
+                    target.requires_grad_(False)
+        problems += [f"{name!r} is unexpected" for name in self._places if name not in self._used]
+        if len(problems) > _SHOWN_PROBLEMS:
+            problems[_SHOWN_PROBLEMS:] = [f"and {len(problems) - _SHOWN_PROBLEMS} more"]
+        if problems:
+            raise self.error("\n  ".join(["its weights do not fit its settings:", *problems]))
+        return model
+
+
+def can_join(pieces: Sequence[Stored]) -> bool:
+    """Whether the rows of all pieces have one length and one block format."""
+    kinds = {(piece.shape[1:], isinstance(piece, Blocks) and piece.format) for piece in pieces}
+    return len(kinds) == 1 and all(piece.shape for piece in pieces)
+
+
+def _is_float(value: Stored) -> bool:
+    return isinstance(value, Blocks) or as_dtype(value.dtype).is_float
+
+
+def _whole(value: Any) -> Any:
+    """Some writers of JSON spell 12 as 12.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return any(_fits(value, option) for option in arguments)
+    if origin is list:
+        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
+    return type(value) is (origin or hint) or (hint is float and type(value) is int)

@@ -1,0 +1,134 @@
+"""GPT-2."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+import lazyml as lm
+from lazyml import nn
+from lazyml.io.stored import Stored
+from lazyml.models import parts
+from lazyml.models.cache import KVCache, causal_attention
+from lazyml.models.checkpoint import Checkpoint
+from lazyml.models.language_model import LanguageModel
+from lazyml.ops.movement import narrow
+
+
+@dataclass(frozen=True)
+class GPT2Config:
+    """Named as in config.json. The defaults are those of GPT-2 124M, without dropout."""
+
+    vocab_size: int = 50257
+    n_positions: int = 1024
+    n_embd: int = 768
+    n_layer: int = 12
+    n_head: int = 12
+    #: The width of the MLP. None means 4 * n_embd.
+    n_inner: int | None = None
+    activation_function: str = "gelu_new"
+    layer_norm_epsilon: float = 1e-5
+    embd_pdrop: float = 0.0
+    attn_pdrop: float = 0.0
+    resid_pdrop: float = 0.0
+    scale_attn_weights: bool = True
+    scale_attn_by_inverse_layer_idx: bool = False
+    tie_word_embeddings: bool = True
+    initializer_range: float = 0.02
+    eos_token_id: int | list[int] | None = None
+
+    def __post_init__(self) -> None:
+        parts.check_config(self, self.activation_function)
+        parts.check_multiple(self, "n_embd", "n_head")
+
+
+class GPT2Attention(nn.Module):
+    def __init__(self, config: GPT2Config, layer: int) -> None:
+        self.layer, self.dropout = layer, config.attn_pdrop
+        self.head_size = config.n_embd // config.n_head
+        self.scale = 1 / math.sqrt(self.head_size) if config.scale_attn_weights else 1.0
+        if config.scale_attn_by_inverse_layer_idx:
+            self.scale /= layer + 1
+        self.c_attn = nn.Linear(config.n_embd, 3 * config.n_embd)
+        self.c_proj = nn.Linear(config.n_embd, config.n_embd)
+
+    def forward(self, x: lm.Tensor, cache: KVCache | None = None) -> lm.Tensor:
+        query, key, value = lm.split(parts.split_heads(self.c_attn(x), self.head_size), 3, axis=1)
+        dropout = self.dropout if self.training else 0.0
+        mixed = causal_attention(query, key, value, cache, self.layer, dropout, self.scale)
+        x = self.c_proj(parts.merge_heads(mixed))
+        return x
+
+
+class GPT2MLP(nn.Module):
+    def __init__(self, config: GPT2Config) -> None:
+        inner = config.n_inner or 4 * config.n_embd
+        self.c_fc = nn.Linear(config.n_embd, inner)
+        self.activation = parts.ACTIVATIONS[config.activation_function]
+        self.c_proj = nn.Linear(inner, config.n_embd)
+
+    def forward(self, x: lm.Tensor) -> lm.Tensor:
+        x = self.c_proj(self.activation(self.c_fc(x)))
+        return x
+
+
+class GPT2Block(nn.Module):
+    def __init__(self, config: GPT2Config, layer: int) -> None:
+        self.ln_1 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+        self.attn = GPT2Attention(config, layer)
+        self.ln_2 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+        self.mlp = GPT2MLP(config)
+        self.dropout = nn.Dropout(config.resid_pdrop)
+
+    def forward(self, x: lm.Tensor, cache: KVCache | None = None) -> lm.Tensor:
+        x = x + self.dropout(self.attn(self.ln_1(x), cache))
+        x = x + self.dropout(self.mlp(self.ln_2(x)))
+        return x
+
+
+class GPT2(LanguageModel):
+    def __init__(self, config: GPT2Config) -> None:
+        self.config = config
+        self.max_positions, self.eos_token_id = config.n_positions, config.eos_token_id
+        self.cache_layout = (config.n_layer, config.n_head, config.n_embd // config.n_head)
+        self.wte = nn.Embedding(config.vocab_size, config.n_embd)
+        self.wpe = nn.Embedding(config.n_positions, config.n_embd)
+        self.dropout = nn.Dropout(config.embd_pdrop)
+        self.h = nn.ModuleList([GPT2Block(config, layer) for layer in range(config.n_layer)])
+        self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+        self.lm_head = nn.Linear(config.n_embd, config.vocab_size, bias=False)
+        if config.tie_word_embeddings:
+            self.lm_head.weight = self.wte.weight
+
+        parts.initialise(self, config.initializer_range)
+        # What is added to the residual stream starts smaller, so that its variance stays level.
+        for name, weight in self.named_parameters():
+            if name.endswith("c_proj.weight"):
+                nn.init.normal_(weight, std=config.initializer_range / math.sqrt(2 * len(self.h)))
+
+    def hidden_states(self, ids: lm.Tensor, cache: KVCache | None = None) -> lm.Tensor:
+        positions = narrow(self.wpe.weight, 0, 0 if cache is None else cache.position, ids.shape[1])
+        x: lm.Tensor = self.dropout(self.wte(ids) + positions)
+        for block in self.h:
+            x = block(x, cache)
+        x = self.ln_f(x)
+        return x
+
+
+def load_gpt2(checkpoint: Checkpoint) -> GPT2:
+    config = checkpoint.config(GPT2Config, "n_layer", add_cross_attention=False, pruned_heads={})
+    checkpoint.rename(r"^transformer\.")
+    checkpoint.ignore(r"\.attn\.(masked_)?bias$")  # the causal mask, which old checkpoints store
+    if config.tie_word_embeddings and not checkpoint.tie("wte.weight", "lm_head.weight"):
+        config = dataclasses.replace(config, tie_word_embeddings=False)
+
+    def read(name: str) -> Stored:
+        # These checkpoints store a linear layer's weight as (in, out).
+        stored = checkpoint[name]
+        return np.asarray(stored).T if re.search(r"\.c_\w+\.weight$", name) else stored
+
+    return checkpoint.fill(GPT2(config), read)
