@@ -1,0 +1,107 @@
+"""DataParallel under mpiexec. Every rank runs the `check_` functions."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import lazyml as lm
+import lazyml.distributed as dist
+from lazyml import nn
+from tests.support.devices import BACKENDS, require
+from tests.support.parallel import batches, classifier, losses, trainer
+from tests.support.ranks import run_on_ranks
+
+
+@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "limited"])
+def test_two_ranks_train_as_one_device_does(backend):
+    require(backend)
+    run_on_ranks(__file__, LAZYML_BACKEND=backend)
+
+
+def shards(rank, size):
+    return [(x[rank::size], y[rank::size]) for x, y in batches()]
+
+
+def alone():
+    with lm.default_device("numpy"):
+        model = classifier(0)
+        return losses(trainer(model), batches()), model
+
+
+def check_losses_and_weights_follow_those_of_the_whole_batch(rank, size):
+    expected, reference = alone()
+    # The small buckets hold one or two tensors each.
+    for wrap, megabytes in ((lambda f: f, 25), (lm.capture, 25), (lm.capture, 0.0005)):
+        model = dist.DataParallel(classifier(seed=rank), bucket_cap_mb=megabytes)
+        step = wrap(trainer(model))
+        found = dist.all_reduce(lm.asarray(losses(step, shards(rank, size))), "mean")
+        np.testing.assert_allclose(found.numpy(), expected, rtol=1e-5)
+        for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
+            assert dist.broadcast(ours.detach().to_device("numpy")).tolist() == ours.tolist()
+        assert getattr(step, "record_count", 1) == 1
+
+
+def check_a_failed_exchange_leaves_the_parameters_to_be_saved(rank, size):
+    model = dist.DataParallel(classifier(0))
+    step, data = lm.capture(trainer(model)), shards(rank, size)
+    losses(step, data[:3])
+    before = [p.tolist() for p in model.parameters()]
+    with pytest.raises(dist.CollectiveError, match="averaging the gradients"):
+        dist.barrier() if rank else losses(step, data[3:4])
+    assert [p.tolist() for p in model.parameters()] == before
+
+
+def check_gradients_add_up_without_an_exchange(rank, size):
+    model = dist.DataParallel(nn.Linear(1, 1, bias=False).to("numpy"))
+    x = lm.asarray([rank + 1.0], device="numpy")
+    with model.no_sync():
+        for _ in range(rank + 1):
+            model(x).backward()
+    assert model.module.weight.grad.item() == (rank + 1) ** 2
+    model(x).backward()
+    assert model.module.weight.grad.item() == (2 + 6) / 2
+    model(x).backward()
+    assert model.module.weight.grad.item() == 4 + 1.5
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        self.weights = nn.ParameterList([lm.ones(2), lm.ones(2, lm.float16)])
+
+    def forward(self, number):
+        return (self.weights[number] * 60000.0).sum()
+
+
+def check_ranks_that_use_different_parameters_must_say_so(rank, size):
+    with lm.default_device("numpy"):
+        with pytest.raises(dist.CollectiveError, match="find_unused_parameters=True"):
+            dist.DataParallel(Experts())(rank).backward()
+        model = dist.DataParallel(Experts(), find_unused_parameters=True)
+        model(rank).backward()
+        assert [p.grad.tolist() for p in model.parameters()] == [[30000] * 2] * 2
+        twin = copy.deepcopy(model)
+        twin.zero_grad()
+        twin(1).backward()  # the sum of the two does not fit float16
+        assert twin.module.weights[1].grad.tolist() == [60000] * 2
+        with pytest.raises(dist.CollectiveError, match="wrapping a module"):
+            dist.DataParallel(nn.Linear(2, 2 + rank))
+
+
+def check_all_ranks_skip_a_step_that_overflows_on_one(rank, size):
+    with lm.default_device("numpy"):
+        model = dist.DataParallel(nn.Linear(1, 1))
+        optimizer, scaler = lm.optim.SGD(model.parameters(), 0.1), lm.amp.GradScaler(init_scale=8)
+        before = model.module.bias.item()
+        scaler.scale(model(lm.asarray([np.inf if rank else 1.0])).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert (model.module.bias.item(), scaler.get_scale()) == (before, 4)
+
+
+def check_a_captured_exchange_can_be_profiled(rank, size):
+    step = lm.capture(lambda x: dist.all_reduce(x + 1) * 3)
+    with lm.profile() as profile:
+        assert step(lm.zeros(4)).tolist() == [3 * size] * 4
+    assert "all_reduce" in str(profile)
