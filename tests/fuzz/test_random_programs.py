@@ -1,0 +1,46 @@
+"""Seeded random programs against NumPy and PyTorch. `tools/fuzz` runs more of the same."""
+
+import pytest
+
+import lazyml as lm
+from lazyml.runtime.numpy import interpreter
+from tests.support import fuzz
+
+
+def check_seeds(seeds, backend, setup, flavour="values", length=12):
+    for seed in seeds:
+        source = fuzz.generate(seed, flavour, length).source()
+        try:
+            fuzz.check(source, backend, setup)
+        except Exception as error:
+            raise AssertionError(f"seed {seed} fails:\n{source}") from error
+
+
+@pytest.mark.parametrize("setup", ["plain", "limited"])
+def test_the_scheduler_keeps_the_values_of_long_programs(setup):
+    check_seeds(range(120), "numpy", setup, length=40)
+
+
+@pytest.mark.parametrize("setup", fuzz.SETUPS)
+def test_a_device_gives_the_values_of_numpy(device, setup):
+    first = 1000 * (1 + fuzz.SETUPS.index(setup))
+    check_seeds(range(first, first + 12), str(device), setup)
+
+
+def test_gradients_are_those_of_pytorch(device):
+    check_seeds(range(80 if device == "numpy:0" else 6), str(device), "plain", "gradients")
+
+
+def test_a_fault_is_found_and_shrunk_to_a_few_lines(monkeypatch):
+    right = interpreter.IMPLEMENTATIONS["subtract"]
+    monkeypatch.setitem(interpreter.IMPLEMENTATIONS, "subtract", lambda a, b: right(b, a))
+    lm.empty_cache()
+
+    def fails(source):
+        return isinstance(fuzz.difference(source, "numpy"), AssertionError)
+
+    programs = (fuzz.generate(seed, length=30) for seed in range(200))
+    program = next(p for p in programs if len(p.statements) > 20 and fails(p.source()))
+    small = fuzz.shrink(program, fails)
+    assert fails(small.source())
+    assert len(small.statements) <= 4

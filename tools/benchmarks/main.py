@@ -1,0 +1,132 @@
+"""The command line, and the table of workloads."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import importlib
+import traceback
+from typing import NamedTuple
+
+import lazyml as lm
+
+
+class Row(NamedTuple):
+    title: str
+    reference: str
+    #: The ratio of our speed to the reference's that the project holds itself to.
+    target: float
+    #: A function of this package, and its arguments.
+    function: str
+    arguments: tuple[object, ...] = ()
+
+
+ROWS = dict(
+    enumerate(
+        [
+            Row("relu(a*b+c)*2, 2^26 f32", "eager", 2.4, "kernels.chain"),
+            Row("Sum, 2^26 f32", "eager", 0.95, "kernels.total"),
+            Row("Softmax, 8192x4096 f32", "eager", 1.3, "kernels.softmax"),
+            Row("Layer norm, 8192x4096 f32", "eager", 1.1, "kernels.layer_norm"),
+            Row("Matmul 4096^3 f32", "cuBLAS", 0.8, "kernels.matmul", ("float32",)),
+            Row("Matmul 4096^3 f16", "cuBLAS", 0.55, "kernels.matmul", ("float16",)),
+            Row("Causal attention 4x16x2048x64 f16", "FlashAttention-2", 0.8, "kernels.attention"),
+            Row(
+                "The same, with gradients",
+                "FlashAttention-2",
+                0.6,
+                "kernels.attention_with_gradients",
+            ),
+            Row("MLP Adam step, captured", "CUDA graph", 1.3, "mlp.captured"),
+            Row("The same, not captured", "eager", 0.4, "mlp.plain"),
+            Row("GPT-2 124M f16 decode step", "compiled, graph", 1.0, "transformers.decode"),
+            Row("The same, Q4_0 weights", "our f16", 1.0, "transformers.decode_quantised"),
+            Row("Encoder 12x768 f16, 1x128", "CUDA graph", 0.8, "transformers.encode", (1,)),
+            Row("The same, 32x128", "CUDA graph", 0.6, "transformers.encode", (32,)),
+            Row("GPT-2 124M training step, 8x1024", "eager", 0.8, "transformers.train"),
+            Row("ResNet-18 f16 inference, batch 128", "cuDNN eager", 0.7, "resnet.infer"),
+            Row("ResNet-18 training step, batch 128", "cuDNN eager", 0.5, "resnet.train"),
+            Row("First GPT-2 step, empty caches", "torch.compile", 2.0, "transformers.first_step"),
+        ],
+        start=1,
+    )
+)
+
+
+def _row_numbers(text: str) -> list[int]:
+    numbers = []
+    for part in text.split(","):
+        first, _, last = part.partition("-")
+        numbers += range(int(first), int(last or first) + 1)
+    if not set(numbers) <= ROWS.keys():
+        raise argparse.ArgumentTypeError(f"the rows are 1 to {len(ROWS)}")
+    return numbers
+
+
+def _run_rows(numbers: list[int]) -> int:
+    import torch
+
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}\n")
+    print("| # | Workload | lazyml | Reference | | Ratio | Target | |\n" + "| --- " * 8 + "|")
+    failures = 0
+    for number in numbers:
+        row = ROWS[number]
+        module, name = row.function.split(".")
+        torch.manual_seed(0)
+        try:
+            result = getattr(importlib.import_module(f"tools.benchmarks.{module}"), name)(
+                *row.arguments
+            )
+        except Exception:
+            traceback.print_exc()
+            failures += 1
+        else:
+            times = (
+                f"{result.ours * 1e3:.4g} ms | {row.reference} | {result.reference * 1e3:.4g} ms"
+            )
+            verdict = f"{result.ratio:.2f} | {row.target} | {result.note}"
+            print(f"| {number} | {row.title} | {times} | {verdict} |", flush=True)
+        gc.collect()
+        lm.empty_cache()
+        torch.cuda.empty_cache()
+    return failures
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tools/bench",
+        description="Time lazyml beside PyTorch on the same card; a ratio above 1 is a win. "
+        "With no option it runs everything, or only --host where PyTorch has no GPU.",
+    )
+    parser.add_argument("--rows", type=_row_numbers, help="workloads, such as 1-6,9")
+    parser.add_argument("--sweep", action="store_true", help="irregular shapes")
+    parser.add_argument("--onnx", action="store_true", help="imported models beside lm.models")
+    parser.add_argument("--host", action="store_true", help="the host's share of the work")
+    parser.add_argument("--device", help="a lazyml device, such as vulkan or cuda:1")
+    options = parser.parse_args()
+    needs_gpu = options.rows or options.sweep or options.onnx
+    if not (needs_gpu or options.host):
+        options.host = True
+        if _torch_has_gpu():
+            options.rows, options.sweep, options.onnx = list(ROWS), True, True
+    elif needs_gpu and not _torch_has_gpu():
+        parser.error("that compares with PyTorch on a CUDA card, and there is none")
+
+    with lm.default_device(lm.get_device(options.device)) as device:
+        print(f"lazyml {lm.__version__} on {device} ({device.info.model})")
+        if options.host:
+            importlib.import_module("tools.benchmarks.host").run_host()
+        failures = _run_rows(options.rows) if options.rows else 0
+        if options.sweep:
+            importlib.import_module("tools.benchmarks.sweep").run_sweep()
+        if options.onnx:
+            importlib.import_module("tools.benchmarks.imported").run_imported()
+    return int(failures > 0)
+
+
+def _torch_has_gpu() -> bool:
+    try:
+        import torch
+    except ImportError:
+        return False
+    return torch.cuda.is_available()
