@@ -8,7 +8,6 @@ import types
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from lazyml import ops
 from lazyml.runtime.registry import opened_devices
 from lazyml.tensor.tensor import Tensor
 
@@ -17,7 +16,7 @@ _OPAQUE = (type, types.ModuleType, types.FrameType, types.CodeType, types.Genera
 
 
 def _on_host(x: Tensor) -> Tensor:
-    return ops.asarray(x.numpy(), x.dtype, device="numpy")
+    return x.detach().to_device("numpy")
 
 
 def _device_tensors(root: Any) -> list[Tensor]:

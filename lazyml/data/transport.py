@@ -20,8 +20,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from lazyml import ops
+from lazyml.ir.dtypes import DType
 from lazyml.runtime.device import Device
+from lazyml.tensor.copying import from_host, to_host
 from lazyml.tensor.tensor import Tensor
 
 _SHARES_MEMORY = sys.platform != "win32"
@@ -36,7 +37,8 @@ class _Placed(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    is_tensor: bool
+    #: For a tensor, its own dtype and its quantisation.
+    tensor: tuple[DType, str | None] | None
 
 
 class Parcel(NamedTuple):
@@ -55,8 +57,9 @@ class _Packer(pickle.Pickler):
         is_tensor = isinstance(value, Tensor)
         if not is_tensor and (type(value) is not np.ndarray or value.dtype.hasobject):
             return None
-        array = value.numpy() if is_tensor else value
-        placed = _Placed(self.nbytes, array.shape, array.dtype, is_tensor)
+        array = to_host(value) if is_tensor else value
+        form = (value.dtype, value.quantization) if is_tensor else None
+        placed = _Placed(self.nbytes, array.shape, array.dtype, form)
         padding = bytes(-array.nbytes % _ALIGNMENT)
         self.chunks += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), padding]
         self.nbytes += array.nbytes + len(padding)
@@ -71,9 +74,7 @@ class _Unpacker(pickle.Unpickler):
     def persistent_load(self, placed: _Placed) -> Any:
         array = np.ndarray(placed.shape, placed.dtype, self.data, placed.offset)
         # Both copy, so a batch that is kept does not keep a descriptor open.
-        if placed.is_tensor:
-            return ops.asarray(array, array.dtype, device=self.device)
-        return array.copy()
+        return from_host(array, *placed.tensor, self.device) if placed.tensor else array.copy()
 
 
 def _nameless_file() -> IO[bytes]:

@@ -14,10 +14,10 @@ from lazyml.io.safetensors_file import SafetensorsFile, write_safetensors
 from lazyml.io.stored import to_tensor
 from lazyml.io.tree import Joiner, OutlineError, Splitter, is_numeric
 from lazyml.ops.creation import bitcast
-from lazyml.ops.quantization import to_blocks
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
 from lazyml.tensor.control import realize
+from lazyml.tensor.copying import to_host
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 
@@ -49,7 +49,7 @@ def _on_host(leaf: Tensor | Array) -> Array:
         return leaf
     if leaf.dtype.is_format:
         return bitcast(leaf, leaf.dtype.storage).numpy()
-    return to_blocks(leaf) if leaf.quantization else leaf.numpy()
+    return to_host(leaf)
 
 
 def load(path: str | os.PathLike[str], *, device: DeviceLike | None = None) -> Any:

@@ -6,20 +6,40 @@ import copy
 import warnings
 from typing import Any
 
+from lazyml import ops
 from lazyml.errors import NoDeviceError
 from lazyml.ir.dtypes import DType
+from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
 from lazyml.tensor.realize import Array, upload
 from lazyml.tensor.tensor import Tensor
 
 
+def to_host(x: Tensor) -> Array:
+    """An array that, with its dtype and its quantisation, is all of `x`. Blocks stay blocks."""
+    return ops.to_blocks(x) if x.quantization else x.numpy()
+
+
+def from_host(array: Array, dtype: DType, quantization: str | None, device: Device) -> Tensor:
+    """The inverse of `to_host`. It copies."""
+    if quantization:
+        return ops.from_blocks(array, quantization, dtype, device=device)
+    device.require(dtype)
+    return Tensor(upload(array, dtype, device), device)
+
+
 def pickled(x: Tensor) -> tuple[Any, ...]:
     """The value, the device and the gradient. History stays behind, so the copy is a leaf."""
-    return restore, (x.numpy(), x.dtype, str(x.device), x.requires_grad, x.grad)
+    return restore, (to_host(x), x.dtype, str(x.device), x.requires_grad, x.grad, x.quantization)
 
 
 def restore(
-    array: Array, dtype: DType, device_name: str, requires_grad: bool, grad: Tensor | None
+    array: Array,
+    dtype: DType,
+    device_name: str,
+    requires_grad: bool,
+    grad: Tensor | None,
+    quantization: str | None,
 ) -> Tensor:
     """Pickles name this function, so it must keep its place and its arguments."""
     try:
@@ -27,8 +47,7 @@ def restore(
     except NoDeviceError:
         device = get_device()
         warnings.warn(f"tensors pickled on {device_name} are loaded on {device}", stacklevel=2)
-    device.require(dtype)
-    result = Tensor(upload(array, dtype, device), device).requires_grad_(requires_grad)
+    result = from_host(array, dtype, quantization, device).requires_grad_(requires_grad)
     result.grad = grad
     return result
 

@@ -1,0 +1,66 @@
+"""A tensor that crosses the host comes back as what it was: its dtype, its blocks and its value."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import lazyml as lm
+from lazyml import data, distributed, nn
+from lazyml.ir import dtypes
+
+FORMATS = [lm.posit(8, 2), lm.posit(32, 2), lm.fixed(12, 4), lm.fixed(32, 16)]
+
+
+def of_every_kind(device):
+    values = lm.asarray(np.arange(64.0).reshape(2, 32) / 3)
+    kinds = [dtype for dtype in dtypes.ALL if dtype in device.capabilities.dtypes]
+    tensors = [values.astype(dtype) for dtype in (*kinds, *FORMATS)]
+    tensors += [values.quantize("Q8_0"), values.astype("bfloat16").quantize("Q4_0")]
+    return [*tensors, *(x[1, 5] for x in tensors), *(x[:0] for x in tensors)]
+
+
+def described(tensors):
+    return [(x.dtype, x.quantization, x.shape, x.device, x.tolist()) for x in tensors]
+
+
+def through_a_file(tensors, folder):
+    lm.save(folder / "tensors.safetensors", tensors)
+    return lm.load(folder / "tensors.safetensors")
+
+
+def through_a_worker(method):
+    options = {"batch_size": None, "num_workers": 1, "multiprocessing_context": method}
+    return lambda tensors, _: list(data.DataLoader(tensors, **options))
+
+
+ROUTES = {
+    "pickle": lambda tensors, _: pickle.loads(pickle.dumps(tensors)),
+    "parameter": lambda tensors, _: pickle.loads(
+        pickle.dumps([nn.Parameter(x, requires_grad=False) for x in tensors])
+    ),
+    "deepcopy": lambda tensors, _: copy.deepcopy(tensors),
+    "file": through_a_file,
+    "device": lambda tensors, _: [x.to_device("numpy").to_device(x.device) for x in tensors],
+    "broadcast": lambda tensors, _: [
+        distributed.broadcast(x.to_device("numpy"), devices=[x.device])[0] for x in tensors
+    ],
+    "fork": through_a_worker("fork"),
+    "spawn": through_a_worker("spawn"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_kind_of_tensor_survives(device, route, tmp_path):
+    tensors = of_every_kind(device)
+    assert described(ROUTES[route](tensors, tmp_path)) == described(tensors)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
+@pytest.mark.parametrize("dtype", FORMATS, ids=str)
+def test_a_worker_batches_a_format_in_that_format(device, dtype):
+    samples = lm.asarray(np.arange(8.0).reshape(4, 2) / 3, dtype)
+    batches = [x for (x,) in data.DataLoader(data.TensorDataset(samples), 2, num_workers=1)]
+    assert described(batches) == described([samples[:2], samples[2:]])
