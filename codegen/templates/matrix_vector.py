@@ -62,11 +62,12 @@ def choose(product: Product, few: Factor, matrix: Factor) -> Tiling:
     return Tiling(size, count, lines, width, 2 if limits.emulated else 4)
 
 
-def _variants(default: Tiling, along: bool) -> list[Tiling]:
+def _variants(default: Tiling, along: bool, subgroup_size: int) -> list[Tiling]:
     if not along:
         shapes = itertools.product((8, 16, 32, 64), (4, 8, 32), (4, 8))
         return [default._replace(team_size=a, teams=b, steps=c) for a, b, c in shapes]
-    teams = ((16, 8), (32, 2), (32, 4), (32, 8), (64, 1), (128, 1), (256, 1))
+    sizes = ((16, 8), (32, 2), (32, 4), (32, 8), (64, 1), (128, 1), (256, 1))
+    teams = [(size, 1 if size > subgroup_size > 1 else count) for size, count in sizes]
     return [Tiling(*team, lines, default.width, 4) for team in teams for lines in (1, 2, 4)]
 
 
@@ -99,7 +100,9 @@ class _MatrixVector:
         matrix = self.matrices[product.node]
         self.along, self.extent = matrix.runs_along_depth, matrix.extent
         default = choose(product, self.few, matrix)
-        self.tiling = tiling = builder.choose(default, lambda: _variants(default, self.along))
+        self.tiling = tiling = builder.choose(
+            default, lambda: _variants(default, self.along, builder.capabilities.subgroup_size)
+        )
         self.run = tiling.width if self.along else 1
         self.teams = Teams(builder, tiling.team_size, tiling.teams, self.along)
         self.vectors = product.depth // self.run
