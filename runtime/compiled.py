@@ -13,6 +13,7 @@ import contextlib
 import functools
 import os
 import time
+import warnings
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,7 @@ from lazyml.runtime.diagnostics import compile_error
 from lazyml.runtime.host_steps import on_host
 from lazyml.runtime.progress import with_progress
 from lazyml.runtime.tuning import Tuner
+from lazyml.runtime.variants import named, variants
 from lazyml.schedule.cost import bytes_moved, flops
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Plan, Step
@@ -83,6 +85,8 @@ class CompiledDevice(Device):
         self._exact: _Recent[Dispatch] = _Recent()
         self._binaries: _Recent[Any] = _Recent()
         self._sightings: _Recent[int] = _Recent()
+        #: By signature, the variants that stand in for kernels that did not compile.
+        self._substitutes: _Recent[Chooser] = _Recent()
 
     @abc.abstractmethod
     def print(self, program: Program) -> str:
@@ -112,6 +116,7 @@ class CompiledDevice(Device):
     ) -> Program:
         if is_custom(kernel):
             return lower_custom(kernel, self.info.backend, self.capabilities)
+        chooser = chooser or self._substitutes.get(kernel.signature)
         if chooser is None and not generic:
             with contextlib.suppress(DeviceLimitError):  # a winner at other sizes may not fit these
                 return lower(kernel, self.capabilities, False, self.tuner.chooser(kernel))
@@ -139,7 +144,11 @@ class CompiledDevice(Device):
         generic = set(new) if seen >= _EXACT_SIZES and not specialise else set()
         if new and settings.level("TUNE"):
             self.tuner.tune(new[key] for key in new if key not in generic)
-        dispatches |= self.build({key: self.lower(new[key], key in generic, key[1]) for key in new})
+        programs = {key: self.lower(new[key], key in generic, key[1]) for key in new}
+        for key, built in self.build(programs).items():
+            if isinstance(built, CompileError):
+                built = self._substitute(new[key], key in generic, key[1], built)
+            dispatches[key] = built
         for key in new.keys() - generic:
             self._exact.put(key, dispatches[key])
         self._sightings.put(family, seen + bool(new))
@@ -150,7 +159,19 @@ class CompiledDevice(Device):
             executable.specialise_after = max(2, min(_HOT_RUNS, int(_HOT_SECONDS / seconds)))
         return executable
 
-    def build(self, programs: dict[T, Program]) -> dict[T, Dispatch]:
+    def _substitute(
+        self, kernel: Kernel, generic: bool, aliases: Aliases, error: CompileError
+    ) -> Dispatch:
+        """Drivers' compilers have faults, which another variant of the kernel may not reach."""
+        for name, program in variants(functools.partial(self.lower, kernel, generic, aliases)):
+            if not isinstance(built := self.build({name: program})[name], CompileError):
+                self._substitutes.put(kernel.signature, named(name))
+                message = f"using a variant that may be slower, {name}, since {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+                return built
+        raise error
+
+    def build(self, programs: dict[T, Program]) -> dict[T, Dispatch | CompileError]:
         """Compile programs. Drivers are slow, so that happens side by side."""
         sources = [self.text_of(program) for program in programs.values()]
         binaries = {source: self._binaries.get(source) for source in sources}
@@ -163,29 +184,33 @@ class CompiledDevice(Device):
             built = list(map(self._timed_compile, missing, missing.values()))
         for source, binary in zip(missing, built, strict=True):
             binaries[source] = binary
-            self._binaries.put(source, binary)
-        totals.kernels_compiled += len(built)
+            if not isinstance(binary, CompileError):
+                self._binaries.put(source, binary)
+                totals.kernels_compiled += 1
         return {
-            key: Dispatch(
-                binaries[source],
-                program.extents,
-                program.checks_indices,
-                tuple(size for _, size in program.sizes),
-            )
+            key: _dispatch(binaries[source], program)
             for (key, program), source in zip(programs.items(), sources, strict=True)
         }
 
     def _timed_compile(self, source: str, program: Program) -> Any:
+        """The binary, or the error."""
         settings.debug(3, f"source of {program.name}\n{source}")
         start = time.perf_counter()
         try:
             binary = self.compile(source, program)
         except CompileError as error:
-            raise compile_error(program, str(self), str(error)) from None
+            return compile_error(program, str(self), str(error))
         settings.debug(
             1, f"compiled {program.name} in {(time.perf_counter() - start) * 1e3:.0f} ms"
         )
         return binary
+
+
+def _dispatch(binary: Any, program: Program) -> Dispatch | CompileError:
+    if isinstance(binary, CompileError):
+        return binary
+    sizes = tuple(size for _, size in program.sizes)
+    return Dispatch(binary, program.extents, program.checks_indices, sizes)
 
 
 def _rough_seconds(kernel: Kernel) -> float:

@@ -6,24 +6,24 @@ sizes. Later runs use them whether or not the variable is set.
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import hashlib
 import json
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lazyml.codegen.context import Chooser, take_default
-from lazyml.codegen.program import Program
-from lazyml.errors import DeviceLimitError
+from lazyml.errors import CompileError
 from lazyml.ir.dtypes import Number
 from lazyml.ir.node import Node, Op
 from lazyml.runtime import disk_cache, settings
 from lazyml.runtime.progress import with_progress
+from lazyml.runtime.variants import named, variants
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Place, Plan, Step
 
@@ -56,7 +56,7 @@ class Tuner:
 
     def chooser(self, kernel: Kernel) -> Chooser:
         winner = self._winners.get(_bucket(kernel)) if self._winners else None
-        return _named(winner) if winner else take_default
+        return named(winner) if winner else take_default
 
     def tune(self, kernels: Iterable[Kernel]) -> None:
         """Find a winner for each of the kernels that has none."""
@@ -64,31 +64,22 @@ class Tuner:
         self._device.synchronize()
         self._device.check_faults()  # the program's own, which must not be lost among the samples'
         for bucket, kernel in with_progress(new.items(), len(new), "tuning kernels"):
-            programs = self._variants(kernel)
-            if len(programs) > 1:
-                winner = self._fastest(kernel, programs)
+            dispatches = self._candidates(kernel)
+            if len(dispatches) > 1:
+                winner = self._fastest(kernel, dispatches)
                 # Read again, to keep what other processes have found meanwhile.
                 self._winners = {**self._winners, **self._stored(), bucket: winner}
                 disk_cache.write(json.dumps(self._winners).encode(), *self._key)
 
-    def _variants(self, kernel: Kernel) -> dict[str, Program]:
-        """The programs that the device's limits allow, by name. The default is first."""
-        offered: list[object] = []
+    def _candidates(self, kernel: Kernel) -> dict[str, Dispatch]:
+        """The variants that the driver compiles."""
+        lower = functools.partial(self._device.lower, kernel, False, ())
+        built = self._device.build(dict(variants(lower)))
+        return {name: made for name, made in built.items() if not isinstance(made, CompileError)}
 
-        def note(default: Any, others: Callable[[], Iterable[Any]]) -> Any:
-            offered.extend((default, *others()))
-            return default
-
-        self._device.lower(kernel, chooser=note)
-        programs = {}
-        for name in dict.fromkeys(map(repr, offered)):
-            with contextlib.suppress(DeviceLimitError):
-                programs[name] = self._device.lower(kernel, chooser=_named(name))
-        return programs
-
-    def _fastest(self, kernel: Kernel, programs: dict[str, Program]) -> str:
+    def _fastest(self, kernel: Kernel, dispatches: dict[str, Dispatch]) -> str:
         bench = _Bench(self._device, kernel)
-        (default, first), *others = self._device.build(programs).items()
+        (default, first), *others = dispatches.items()
         times = {default: bench.time(first, _WARM_UP_SECONDS)}
         expected = bench.results()
         for name, dispatch in others:
@@ -113,11 +104,6 @@ def _bucket(kernel: Kernel) -> str:
     arguments = (*kernel.inputs, *kernel.outputs)
     sizes = [[(extent - 1).bit_length() for extent in node.shape] for node in arguments]
     return hashlib.sha256(repr((kernel.family, sizes)).encode()).hexdigest()[:20]
-
-
-def _named(name: str) -> Chooser:
-    """Takes the variant of that name, where a kernel's own sizes still allow it."""
-    return lambda default, others: next((v for v in others() if repr(v) == name), default)
 
 
 class _Bench:

@@ -31,11 +31,18 @@ def vector_width(tensors: Iterable[Node], extent: int) -> int:
     return next(width for width in (8 if narrow else 4, 4, 1) if extent % width == 0)
 
 
-def _workgroup_size(builder: KernelBuilder) -> int:
-    default = min(256, builder.capabilities.max_workgroup_size)
-    return (
-        default if builder.kernel.leader else builder.choose(default, lambda: (64, 128, 512, 1024))
-    )
+class _Spread(NamedTuple):
+    threads: int
+    #: If not, a thread takes one element.
+    vectors: bool = True
+
+
+def _spread(builder: KernelBuilder) -> _Spread:
+    default = _Spread(min(256, builder.capabilities.max_workgroup_size))
+    if builder.kernel.leader:  # it writes into its base, so tuning could not repeat it
+        return default
+    sizes = (64, 128, 512, 1024)
+    return builder.choose(default, lambda: (_Spread(default.threads, False), *map(_Spread, sizes)))
 
 
 class _Part(NamedTuple):
@@ -61,8 +68,11 @@ def pointwise(builder: KernelBuilder) -> None:
     by_size: dict[int, list[Node]] = {}
     for node in kernel.outputs:
         by_size.setdefault(node.size, []).append(node)
-    parts = []
+    parts, (threads, vectors) = [], _spread(builder)
     for size, outputs in by_size.items():
+        if not vectors:
+            parts.append(_Part(outputs, 0, size, 1))
+            continue
         if size >= _LARGE and (line := _transposed_line(kernel, size)):
             width = vector_width((*kernel.inputs, *outputs), line)
             parts.append(_Part(outputs, 0, size // width, width, line // width))
@@ -73,7 +83,6 @@ def pointwise(builder: KernelBuilder) -> None:
         if tail:
             parts.append(_Part(outputs, size - tail, tail, 1))
 
-    threads = _workgroup_size(builder)
     counts = [part.workgroups(threads) for part in parts]
     thread = builder.launch(sum(counts), threads) * threads + builder.thread
     for number, part in enumerate(parts):
@@ -130,7 +139,7 @@ def _run_part(builder: KernelBuilder, part: _Part, thread: Value) -> None:
 
 def _first_element(builder: KernelBuilder, size: int, width: int) -> Index:
     """Launch a thread per `width` elements, and return the position of this thread's first."""
-    threads, vectors = _workgroup_size(builder), size // width
+    threads, vectors = _spread(builder).threads, size // width
     thread = builder.launch(-(-vectors // threads), threads) * threads + builder.thread
     with builder.when(thread >= builder.size(vectors)):
         builder.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from lazyml.errors import CompileError
 from lazyml.runtime import disk_cache
 from lazyml.runtime.vulkan import api
 from lazyml.runtime.vulkan.allocation import Allocation
@@ -14,6 +15,8 @@ from lazyml.runtime.vulkan.queue import Queue
 #: The longest uniform block that every device can bind.
 MAX_ARGUMENT_BYTES = 16384
 _DYNAMIC_UNIFORM = lib.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC
+#: How drivers say that their compiler failed: initialisation failed, unknown, invalid shader.
+_REFUSALS = (-3, -13, -1000012000)
 
 
 class Pipeline:
@@ -118,8 +121,8 @@ class Pipelines:
             stage.pNext = size if self._physical.sets_subgroup_size else NULL
         info = new("VkComputePipelineCreateInfo", stage=stage[0], layout=self.layout)
         pipeline = ffi.new("VkPipeline*")
-        api.check(
-            lib.vkCreateComputePipelines(self._device, cache, 1, info, NULL, pipeline),
-            "build a kernel",
-        )
+        result = lib.vkCreateComputePipelines(self._device, cache, 1, info, NULL, pipeline)
+        if result in _REFUSALS:
+            raise CompileError(f"The Vulkan driver's own compiler failed, with error {result}.")
+        api.check(result, "build a kernel")
         return pipeline[0]

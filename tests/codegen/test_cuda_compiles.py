@@ -46,7 +46,9 @@ def compile_for(request):
     def compile_for(*tensors):
         steps = lm.schedule(*tensors).plan.steps
         programs = {n: device.lower(step.kernel) for n, step in enumerate(steps)}
-        binaries = [dispatch.binary for dispatch in device.build(programs).values()]
+        built = device.build(programs).values()
+        assert not [str(error) for error in built if isinstance(error, lm.CompileError)]
+        binaries = [dispatch.binary for dispatch in built]
         assert binaries and all(binary.startswith(b"\x7fELF") for binary in binaries)
         return "\n".join(map(device.text_of, programs.values()))
 

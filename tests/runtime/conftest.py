@@ -23,9 +23,9 @@ def own_vulkan(vulkan):
 
 @pytest.fixture
 def driver(own_vulkan, monkeypatch):
-    from lazyml.runtime.vulkan import allocation, queue
+    from lazyml.runtime.vulkan import allocation, pipelines, queue
 
     replaced = _Driver(queue.lib)
-    for module in (allocation, queue):
+    for module in (allocation, pipelines, queue):
         monkeypatch.setattr(module, "lib", replaced)
     return replaced
