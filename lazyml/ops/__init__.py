@@ -1,7 +1,6 @@
 """The array functions, one file per family. Those in `__all__` make up the top level of lazyml."""
 
 from lazyml.ops import creation, indexing, interchange, namespace  # noqa: F401
-from lazyml.ops.arguments import broadcast_shapes
 from lazyml.ops.contraction import einsum
 from lazyml.ops.creation import (
     arange,
@@ -212,6 +211,7 @@ from lazyml.ops.tiling import (
     atleast_2d,
     atleast_3d,
     broadcast_arrays,
+    broadcast_shapes,
     column_stack,
     dstack,
     hstack,

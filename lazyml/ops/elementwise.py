@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from typing import Protocol
 
 from lazyml.ir import dtypes
@@ -236,7 +237,7 @@ def reciprocal(x: TensorLike, /) -> Tensor:
 
 def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
     """Round half to even."""
-    return _round(as_tensor(x), decimals)
+    return _round(as_tensor(x), operator.index(decimals))
 
 
 def _round(x: Tensor, decimals: int) -> Tensor:

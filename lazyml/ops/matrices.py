@@ -45,16 +45,21 @@ def _diagonal_numbers(x: Tensor) -> Tensor:
     return iota(x.shape[-2:], 1, x.device) - iota(x.shape[-2:], 0, x.device)
 
 
-def tril(x: TensorLike, /, k: int = 0) -> Tensor:
+def _diagonal(k: int | Tensor) -> int | Tensor:
+    """An integer tensor of one number stays on the device."""
+    return k if isinstance(k, Tensor) and k.dtype.is_integer and not k.ndim else operator.index(k)
+
+
+def tril(x: TensorLike, /, k: int | Tensor = 0) -> Tensor:
     """Zero what lies above the `k`th diagonal."""
     x = _matrices(x, "tril")
-    return where(_diagonal_numbers(x) <= k, x, zeros_like(x))
+    return where(_diagonal_numbers(x) <= _diagonal(k), x, zeros_like(x))
 
 
-def triu(x: TensorLike, /, k: int = 0) -> Tensor:
+def triu(x: TensorLike, /, k: int | Tensor = 0) -> Tensor:
     """Zero what lies below the `k`th diagonal."""
     x = _matrices(x, "triu")
-    return where(_diagonal_numbers(x) >= k, x, zeros_like(x))
+    return where(_diagonal_numbers(x) >= _diagonal(k), x, zeros_like(x))
 
 
 def tri(

@@ -56,7 +56,7 @@ def flatten(x: TensorLike, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
     x = as_tensor(x)
-    order = as_axes(axes, x.ndim)
+    order = as_axes(as_integers(axes), x.ndim)
     if len(order) != x.ndim:
         raise ValueError(
             f"{tuple(order)} is no order of the axes of shape {x.shape}; "
@@ -82,7 +82,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
     x = as_tensor(x)
-    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    sources, destinations = (as_axes(as_integers(axes), x.ndim) for axes in (source, destination))
     if len(sources) != len(destinations):
         raise ValueError(f"cannot move the axes {source} to the places {destination}")
     order = [axis for axis in range(x.ndim) if axis not in sources]

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from lazyml.ir import dtypes
-from lazyml.ops.arguments import Axes, ShapeLike, as_axis, as_integers, as_shape, broadcast_shapes
+from lazyml.ir.views import Shape
+from lazyml.ops import arguments
+from lazyml.ops.arguments import Axes, ShapeLike, as_axis, as_integers, as_shape
 from lazyml.ops.creation import TensorLike, arange, as_tensor, as_tensors, copy, expand
 from lazyml.ops.indexing import take
 from lazyml.ops.joining import concat
@@ -17,6 +19,11 @@ from lazyml.ops.movement import broadcast_to, flatten, reshape
 from lazyml.ops.reduction import cumsum
 from lazyml.ops.searching import searchsorted
 from lazyml.tensor.tensor import Tensor
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+    """The shape that all of `shapes` broadcast to."""
+    return arguments.broadcast_shapes(*map(as_shape, shapes))
 
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:

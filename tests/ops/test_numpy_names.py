@@ -88,3 +88,25 @@ def test_membership_and_divmod_are_numpys(device):
     np.testing.assert_array_equal(divmod(x, 4), divmod(array, 4))
     np.testing.assert_array_equal(divmod(11, x), divmod(11, array))
     assert x.itemsize == array.itemsize
+
+
+def test_broadcast_shapes_takes_any_form_of_a_shape():
+    shapes = (3, [2, 1], np.array([4, 1, 1]))
+    assert lm.broadcast_shapes(*shapes) == np.broadcast_shapes(*shapes)
+    with pytest.raises(ValueError, match="negative"):
+        lm.broadcast_shapes((-1, 2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: lm.round(x, 0.5),
+        lambda x: lm.tril(x, 0.5),
+        lambda x: lm.triu(x, 0.5),
+        lambda x: lm.permute_dims(x, None),
+        lambda x: lm.moveaxis(x, None, None),
+    ],
+)
+def test_an_argument_that_must_be_integers_takes_nothing_else(call):
+    with pytest.raises(TypeError, match="integer"):
+        call(lm.ones((2, 3)))

@@ -134,5 +134,5 @@ def pad(
 
 @operator("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    diagonal: Any = 0 if k is None else k.reshape(())
+    diagonal = 0 if k is None else k.reshape(())
     return ops.triu(x, diagonal) if upper else ops.tril(x, diagonal)
