@@ -53,9 +53,11 @@ def _slab_halves(problem: Problem, tiling: Staging, granule: int) -> int:
 
 def _fits(problem: Problem, tiling: Staging) -> bool:
     limits, granule = problem.builder.capabilities, _granule(problem)
-    threads = tiling.subgroups * limits.subgroup_size
+    unit, threads = limits.matrix_unit(problem.dtype), tiling.subgroups * limits.subgroup_size
     return (
-        granule is not None
+        unit is not None
+        and granule is not None
+        and (limits.tall_reductions or tiling.height == unit.rows)
         and tiling.columns <= threads <= limits.max_workgroup_size
         and 2 * _slab_halves(problem, tiling, granule) + 8 * _STATISTICS * tiling.columns
         <= limits.max_shared_bytes

@@ -26,8 +26,8 @@ class Tiling(NamedTuple):
 
 
 def choose(problem: Problem) -> Tiling | None:
-    given, sizes = problem.given, problem.sizes
-    if problem.dtype not in problem.builder.capabilities.workgroup_tiles:
+    given, sizes, limits = problem.given, problem.sizes, problem.builder.capabilities
+    if problem.dtype not in limits.workgroup_tiles or not limits.tall_reductions:
         return None
     for node in filter(None, (given.query, given.key, given.value, given.upstream)):
         at = index.variable("batch", sizes.batch), index.variable("head", node.shape[1])

@@ -56,6 +56,8 @@ class Capabilities:
     #: Whether a subgroup's tiles can be any multiple of a unit's, and be mapped, reduced along
     #: rows, and turned from an accumulator into an operand.
     tile_functions: bool = False
+    #: Whether rows are reduced correctly in a tile that is taller than a unit's.
+    tall_reductions: bool = True
     #: The dtypes of tiles that a whole workgroup can hold and load straight from buffers.
     workgroup_tiles: frozenset[DType] = frozenset()
 

@@ -23,8 +23,8 @@ def on_tier(tier, dtype):
     offered = require("vulkan").capabilities
     if tier == "staged" and not (offered.tile_functions and offered.matrix_unit(dtype)):
         pytest.skip(f"the device has no functions on tiles of {dtype}")
-    if tier == "workgroup" and dtype not in offered.workgroup_tiles:
-        pytest.skip(f"the device has no workgroup tiles of {dtype}")
+    if tier == "workgroup" and not (dtype in offered.workgroup_tiles and offered.tall_reductions):
+        pytest.skip(f"the device cannot reduce workgroup tiles of {dtype}")
     if tier == "subgroup" and not offered.matrix_unit(dtype):
         pytest.skip(f"the device has no matrix unit for {dtype}")
     hidden = {"tile_functions": False, "workgroup_tiles": frozenset(), "matrix_units": ()}

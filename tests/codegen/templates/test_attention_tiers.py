@@ -1,11 +1,19 @@
 """Every attention template against PyTorch. A tier that the device lacks is skipped."""
 
+import functools
 import itertools
 
 import pytest
 
 import lazyml as lm
+import lazyml.nn.functional as F
+from lazyml.codegen.lowering import lower
+from lazyml.codegen.program import Define, walk
+from lazyml.codegen.templates import attention_staged
+from lazyml.ir.capabilities import Capabilities, MatrixUnit
+from lazyml.runtime.variants import variants
 from tests.support.attention import TIERS, Case, check, on_tier
+from tests.support.devices import variant
 
 QUICK = [
     Case(37, 50, 24, batch=2, heads=4, key_heads=2, causal=True, offset=2),
@@ -72,3 +80,37 @@ def test_bfloat16_matches_pytorch(tier, case):
 @pytest.mark.parametrize("case", DECODING, ids=str)
 def test_decoding_matches_pytorch(vulkan, case, dtype):
     assert "attention" in check(case, dtype, gradients=False)
+
+
+def test_a_tile_of_several_units_is_right_if_the_device_takes_it(monkeypatch):
+    usual = attention_staged.choose
+
+    def taller(problem):
+        tiling = usual(problem)._replace(height=2 * usual(problem).height)
+        return tiling if attention_staged._fits(problem, tiling) else usual(problem)
+
+    monkeypatch.setattr(attention_staged, "choose", taller)
+    with on_tier("staged", lm.float16), lm.default_device(variant.__wrapped__("vulkan")):
+        assert "attention" in check(QUICK[0], lm.float16, gradients=False)
+
+
+@pytest.mark.parametrize("unit_rows", [8, 16])
+@pytest.mark.parametrize("tall_reductions", [True, False])
+def test_tall_tiles_are_reduced_only_where_the_driver_can(vulkan, unit_rows, tall_reductions):
+    limits = Capabilities(
+        max_shared_bytes=1 << 16,
+        subgroup_size=32,
+        matrix_units=(MatrixUnit(lm.float16, unit_rows, 16, 16),),
+        tile_functions=True,
+        tall_reductions=tall_reductions,
+        workgroup_tiles=frozenset({lm.float16}),
+    )
+    x = lm.zeros((1, 16, 1024, 64), lm.float16).realize()
+    kernel = lm.schedule(F.scaled_dot_product_attention(x, x, x)).plan.steps[-1].kernel
+    heights = {
+        statement.value.type.rows
+        for _, program in variants(functools.partial(lower, kernel, limits, False))
+        for statement in walk(program.body)
+        if isinstance(statement, Define) and statement.value.op == "tile_reduce"
+    }
+    assert any(height > unit_rows for height in heights) == tall_reductions
