@@ -8,10 +8,8 @@ import pytest
 import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.cli.self_test import PROGRAMS
-from lazyml.runtime.compiled import CompiledDevice
-from lazyml.runtime.device import DeviceInfo
-from lazyml.runtime.numpy.device import NumpyDevice
 from tests.support import kernels
+from tests.support.unplugged import Unplugged
 
 if not os.environ.get("CI"):
     pytest.importorskip("cuda.bindings.nvrtc")
@@ -21,38 +19,17 @@ from lazyml.runtime.cuda.capabilities import capabilities
 from lazyml.runtime.cuda.nvrtc import Compiler
 
 
-class Unplugged(CompiledDevice):
-    """Plans and compiles as a card of some architecture would. Its memory is the host's."""
-
-    print = staticmethod(print_cuda)
-
-    def __init__(self, architecture):
-        limits = capabilities(architecture // 10, 16, 64 << 10, 1 << 30)
-        super().__init__(DeviceInfo("cuda", 0, "none", "discrete"), limits)
-        self.compiler = Compiler(architecture)
-        self.pool = NumpyDevice(lm.get_device("numpy").info).pool
-
-    def compile(self, source, program):
-        return self.compiler.compile(source)
-
-    def _nothing(self, *arguments):
-        pass
-
-    record = upload = download = synchronize = take_fault = _nothing
-
-
 @pytest.fixture(params=[80, 90])
 def compile_for(request):
     def compile_for(*tensors):
-        steps = lm.schedule(*tensors).plan.steps
-        programs = {n: device.lower(step.kernel) for n, step in enumerate(steps)}
-        built = device.build(programs).values()
-        assert not [str(error) for error in built if isinstance(error, lm.CompileError)]
-        binaries = [dispatch.binary for dispatch in built]
+        programs = [device.lower(step.kernel) for step in lm.schedule(*tensors).plan.steps]
+        binaries = device.binaries(programs)
         assert binaries and all(binary.startswith(b"\x7fELF") for binary in binaries)
-        return "\n".join(map(device.text_of, programs.values()))
+        return "\n".join(map(device.text_of, programs))
 
-    with lm.default_device(Unplugged(request.param)) as device:
+    limits = capabilities(request.param // 10, 16, 64 << 10, 1 << 30)
+    device = Unplugged("cuda", limits, print_cuda, Compiler(request.param))
+    with lm.default_device(device):
         yield compile_for
 
 
