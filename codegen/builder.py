@@ -256,6 +256,10 @@ class Builder:
         self._trips.pop()
         self.emit(Loop(counter, limit, body, unroll))
 
+    @property
+    def in_loop(self) -> bool:
+        return bool(self._trips)
+
     def leave(self) -> None:
         """Break out of the innermost loop."""
         self.emit(Break())

@@ -163,10 +163,10 @@ class Teams:
             builder.store(partial, at + elements.start, builder.load(total))
 
     def _scratch_array(self, dtype: DType, length: int) -> Memory:
+        if dtype in self._scratch or self.builder.in_loop:
+            self.builder.barrier()  # others may still be reading its last contents
         if dtype not in self._scratch:
             self._scratch[dtype] = self.builder.shared("partials", dtype, length)
-        else:
-            self.builder.barrier()  # others may still be reading its last contents
         scratch = self._scratch[dtype]
         scratch.length = max(scratch.length or 0, length)
         return scratch

@@ -1,0 +1,72 @@
+"""Work for Oclgrind, an OpenCL simulator that reports races and accesses out of bounds.
+
+Shapes are ragged, and just large enough for each template's loops to come round again.
+"""
+
+import dataclasses
+import os
+
+import numpy as np
+
+import lazyml as lm
+import lazyml.nn.functional as F
+from lazyml.runtime import compiled, memory
+
+attend = F.scaled_dot_product_attention
+
+
+def given(*shape, dtype=lm.float32):
+    return lm.asarray(np.random.default_rng(shape).normal(size=shape), dtype, requires_grad=True)
+
+
+def with_gradients(function, *operands):
+    result = function(*operands)
+    return [result, *lm.autograd.grad(result, operands, given(*result.shape).detach())]
+
+
+WORK = {
+    "matmul": lambda: [given(19, 53) @ given(53, 21), given(18, 40) @ given(20, 40).T],
+    "matrix_vector": lambda: [
+        given(3, 203) @ given(203, 9),
+        F.layer_norm(given(1, 96), (96,)) @ given(11, 96).T,
+        given(2, 64) @ given(9, 64).detach().quantize("Q4_0").T,
+    ],
+    "attention": lambda: with_gradients(attend, *(given(1, 1, n, 6) for n in (33, 35, 35))),
+    "decoding": lambda: [attend(*(given(1, 1, n, 20) for n in (1, 150, 150)))],
+    "rows": lambda: [
+        *with_gradients(lambda x: F.layer_norm(x, (301,)), given(3, 301)),
+        F.softmax(given(130, 5), 0),
+        lm.argmax(given(2, 1500), 1),
+    ],
+    "scans": lambda: [lm.cumsum(given(2500)), lm.cumsum(given(101, 3), 0)],
+    "sorts": lambda: [lm.sort(given(300)), lm.argsort(given(3, 37), 1)],
+    "narrow": lambda: [
+        given(7, 3).astype(lm.int8) + 1,
+        given(5) > 0,
+        lm.pad(given(3, 5, dtype=lm.float16), 1),
+    ],
+}
+
+
+def simulator():
+    """Changes the process: every buffer gets an allocation of its own, with nothing to spare."""
+    os.cpu_count = lambda: 1  # Oclgrind cannot compile in several threads
+    memory._rounded = lambda nbytes, alignment, largest: -(-nbytes // 4) * 4 or 4
+    device = lm.get_device("opencl")
+    assert "Oclgrind" in device.info.model
+    device.pool._slab_bytes = 0
+    device.capabilities = dataclasses.replace(
+        device.capabilities, emulated=False, max_workgroup_size=64
+    )
+    return device
+
+
+def run(name, generic):
+    if generic:
+        compiled._EXACT_SIZES = 0
+    with lm.default_device(simulator()):
+        found = WORK[name]()
+        lm.realize(*found)
+    with lm.default_device("numpy"):
+        for ours, theirs in zip(found, WORK[name](), strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-4, atol=1e-4)
