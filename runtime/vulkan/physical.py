@@ -256,7 +256,7 @@ class PhysicalDevice:
             wide_atomics=bool(core.shaderInt64 and self.features12.shaderBufferInt64Atomics),
             matrix_units=units,
             tile_functions=MATRIX_2 in matrix_extensions,
-            # Mesa 26.2 splits a tile into units, and gives all but their first row the wrong sums.
+            # Mesa 26.2 splits a tile into units, and reduces only the top row of units correctly.
             # The pass that does it is common to Mesa's drivers.
             tall_reductions="Mesa" not in api.text(self.properties12.driverInfo),
             workgroup_tiles=frozenset(unit.dtype for unit in units if has_workgroup_tiles),
