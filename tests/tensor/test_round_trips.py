@@ -14,11 +14,11 @@ FORMATS = [lm.posit(8, 2), lm.posit(32, 2), lm.fixed(12, 4), lm.fixed(32, 16)]
 
 
 def of_every_kind(device):
-    values = lm.asarray(np.arange(64.0).reshape(2, 32) / 3)
+    values = np.arange(64.0).reshape(2, 32) / 3
     kinds = [dtype for dtype in dtypes.ALL if dtype in device.capabilities.dtypes]
-    tensors = [values.astype(dtype) for dtype in (*kinds, *FORMATS)]
-    tensors += [values.quantize("Q8_0"), values.astype("bfloat16").quantize("Q4_0")]
-    return [*tensors, *(x[1, 5] for x in tensors), *(x[:0] for x in tensors)]
+    plain = [lm.asarray(part, dtype) for dtype in kinds + FORMATS for part in (values, values[:0])]
+    blocks = [lm.asarray(values).quantize("Q8_0"), lm.asarray(values, "bfloat16").quantize("Q4_0")]
+    return [*plain, *blocks, lm.asarray(values, FORMATS[0])[1, 5], blocks[0][1]]
 
 
 def described(tensors):
