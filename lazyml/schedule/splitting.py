@@ -121,18 +121,25 @@ def _split_sort(node: Node, capabilities: Capabilities) -> Node:
     return result
 
 
+def _depth_pieces(batches: int, rows: int, columns: int, depth: int, compute_units: int) -> int:
+    """Enough for two tiles on each compute unit, where they stay deep enough to pay for the sum."""
+    has_vectors = min(rows, columns) <= MAX_VECTOR_ROWS
+    if has_vectors:
+        tiles, shortest = batches * -(-max(rows, columns) // 32), 4096
+    else:
+        tiles, shortest = batches * -(-rows // 128) * -(-columns // 128), 1024
+    if 3 * tiles <= 2 * compute_units:
+        return min(2 * compute_units // tiles, depth // shortest)
+    # With about one tile for each unit there is less to gain, and only from very deep ones.
+    return 2 if 2 * tiles <= 3 * compute_units and depth >= 8192 and not has_vectors else 1
+
+
 def _split_depth(node: Node, capabilities: Capabilities) -> Node:
     """Split-K: the runs of the shared axis become a batch of products, which are then summed."""
     left, right = node.inputs
     *batch, rows, depth = left.shape
     columns = right.shape[-1]
-    if min(rows, columns) <= MAX_VECTOR_ROWS:
-        tiles, shortest = math.prod(batch) * -(-max(rows, columns) // 32), 4096
-    else:
-        tiles, shortest = math.prod(batch) * -(-rows // 128) * -(-columns // 128), 1024
-    pieces = min(2 * capabilities.compute_units // tiles, depth // shortest)
-    if 3 * tiles > 2 * capabilities.compute_units:
-        pieces = 1
+    pieces = _depth_pieces(math.prod(batch), rows, columns, depth, capabilities.compute_units)
     if capabilities.max_loop_iterations:
         # Loops that the driver declines to unroll count too, so the margin is wide.
         pieces = max(pieces, -(-depth // (capabilities.max_loop_iterations // 32)))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lazyml.ir.capabilities import Capabilities
-from lazyml.ir.node import Node
+from lazyml.ir.node import Node, Op
 from lazyml.schedule.fusion import Group
 from lazyml.schedule.inlining import MAX_KERNEL_COST
 
@@ -33,7 +33,20 @@ def arrange(
         waves[-1] += last
     elif last:
         waves.append(last)
-    return [_merge_small(wave, stored, capabilities) for wave in waves]
+    return [_merge_small(_deepest_first(wave), stored, capabilities) for wave in waves]
+
+
+def _deepest_first(wave: list[Group]) -> list[Group]:
+    """Long workgroups start first, and short ones fill the compute units that they leave idle.
+
+    A weight's gradient is a few deep tiles. Started last, they would run on alone.
+    """
+
+    def depth(group: Group) -> int:
+        product = group.leader
+        return product.inputs[0].shape[-1] if product and product.op is Op.MATMUL else 0
+
+    return sorted(wave, key=depth, reverse=True)
 
 
 def _waves(groups: Sequence[Group], stored: dict[Group, list[Node]]) -> list[list[Group]]:
