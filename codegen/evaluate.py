@@ -192,6 +192,15 @@ class Evaluator:
         coarse = condition // (width or self._width)
         return coarse if LANE in condition.names and LANE not in coarse.names else condition
 
+    def vector_address(self, node: Node, at: Coordinates, width: int) -> Address | None:
+        """Like `static_address`, if the lanes are all inside their buffer or all outside."""
+        if (address := static_address(node, at)) is None:
+            return None
+        conditions = tuple(self.by_vector(condition, width) for condition in address.conditions)
+        if any(LANE in condition.names for condition in conditions):
+            return None
+        return address._replace(conditions=conditions)
+
     def guard(self, conditions: Sequence[Index]) -> Value | None:
         return all_of(*map(self.builder.holds, conditions))
 

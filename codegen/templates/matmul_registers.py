@@ -11,9 +11,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lazyml.codegen import storage
-from lazyml.codegen.builder import Builder
+from lazyml.codegen.builder import Builder, all_of
+from lazyml.codegen.evaluate import LANE
 from lazyml.codegen.program import Memory, Operand, Value
+from lazyml.codegen.templates.prefetch import zeros_unless
 from lazyml.codegen.templates.product import Factor, Product, multiply_add
+from lazyml.ir import index
 
 
 class Tiling(NamedTuple):
@@ -112,24 +115,23 @@ class _Slab:
                 yield load, vector // run % self.extent, depth
 
     def fetch(self, first_depth: Operand) -> None:
-        builder, evaluator, tile = (
-            self.builder,
-            self.product.evaluator,
-            (self.extent, self.tiling.depth),
-        )
+        builder, evaluator, width = self.builder, self.product.evaluator, self.width
+        node, tile = self.factor.node, (self.extent, self.tiling.depth)
         with self._share() as (load, outer, depth):
-            at, exists = self.product.load(
-                self.factor,
-                self.first + outer,
-                first_depth + depth,
-                self.width,
-                self.along_depth,
-                tile,
+            at, inside = self.product.load(
+                self.factor, self.first + outer, first_depth + depth, width, self.along_depth, tile
             )
-            with evaluator.lanes(self.width) as lane:
-                value = evaluator.value(self.factor.node, at(lane))
-                value = value if exists is None else builder.select(exists, value, 0)
-                builder.store(self.fetched, load * self.width + evaluator.lane, value)
+            if address := evaluator.vector_address(node, at(index.variable(LANE, width)), width):
+                inside = all_of(inside, evaluator.guard(address.conditions))
+            with (
+                zeros_unless(builder, inside, self.fetched, load * width, width),
+                evaluator.lanes(width) as lane,
+            ):
+                if address:
+                    value = evaluator.load(address._replace(conditions=()))
+                else:
+                    value = evaluator.value(node, at(lane))
+                builder.store(self.fetched, load * width + evaluator.lane, value)
 
     def stage(self, half: Operand) -> None:
         builder = self.builder

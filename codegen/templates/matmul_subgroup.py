@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from lazyml.codegen import storage
 from lazyml.codegen.builder import all_of
-from lazyml.codegen.evaluate import LANE, Coordinates, static_address, vector_position
+from lazyml.codegen.evaluate import LANE, Coordinates, vector_position
 from lazyml.codegen.program import AwaitCopies, Copy, Memory, Operand, Placement, Tile, Value
+from lazyml.codegen.templates.prefetch import fetch_words
 from lazyml.codegen.templates.product import Factor, Product
 from lazyml.ir import dtypes, index
 from lazyml.ir.capabilities import MatrixUnit
@@ -113,10 +114,9 @@ def _whole_width(product: Product, factor: Factor) -> int | None:
         run = index.variable("run", extent // width) * width + index.variable(LANE, width)
         line = index.variable("line", factor.extent if along_depth else factor.depth)
         at = factor.at(batch, *((line, run) if along_depth else (run, line)))
-        if address := static_address(factor.node, at):
-            conditions = tuple(product.evaluator.by_vector(c, width) for c in address.conditions)
-            if vector_position(address._replace(conditions=conditions), width) is not None:
-                return width
+        address = product.evaluator.vector_address(factor.node, at, width)
+        if address and vector_position(address, width) is not None:
+            return width
     return None
 
 
@@ -154,16 +154,18 @@ class _Slab:
 
     def fetch(self, first_depth: Operand) -> None:
         with self._share() as (load, line, start):
-            words: list[Value] = []
             singles: list[Value] = []
             for part in range(0, _RUN, self.width):
                 outer, depth = (line, start + part) if self.along_depth else (start + part, line)
-                loaded = self._load(self.first + outer, first_depth + depth)
-                (words if loaded[0].dtype is dtypes.uint32 else singles).extend(loaded)
-                while len(singles) >= 2:
-                    words.append(storage.pack(singles.pop(0), singles.pop(0), self.product.dtype))
-            for number, word in enumerate(words):
-                self.builder.store(self.fetched, load * 4 + number, word)
+                at, exists = self._coordinates(self.first + outer, first_depth + depth)
+                slot = load * 4 + part // 2
+                if found := self._locate(at, exists):
+                    fetch_words(self.fetched, slot, self.width // 2, *found)
+                    continue
+                singles += self._elements(at, exists)
+                for number in range(len(singles) // 2):
+                    word = storage.pack(singles.pop(0), singles.pop(0), self.product.dtype)
+                    self.builder.store(self.fetched, slot + number, word)
 
     def copy(self, first_depth: Operand, half: Operand) -> None:
         """`fetch` and `stage` in one, which is complete only after an `AwaitCopies`."""
@@ -186,24 +188,16 @@ class _Slab:
     ) -> tuple[Memory, Value, Value | None] | None:
         """For a vector that can be moved as it is: its buffer, its index, and whether it exists."""
         evaluator, width = self.product.evaluator, self.width
-        if address := static_address(self.factor.node, at(index.variable(LANE, width))):
-            conditions = tuple(evaluator.by_vector(c, width) for c in address.conditions)
-            vector = vector_position(address._replace(conditions=conditions), width)
-            if vector is not None and address.buffer.size >= width:
-                where = evaluator.safe_index(vector, conditions)
-                inside = all_of(exists, evaluator.guard(conditions))
-                return self.builder.inputs[address.buffer.arg], where, inside
-        return None
+        address = evaluator.vector_address(self.factor.node, at(index.variable(LANE, width)), width)
+        vector = vector_position(address, width) if address else None
+        if address is None or vector is None or address.buffer.size < width:
+            return None
+        where = evaluator.safe_index(vector, address.conditions)
+        inside = all_of(exists, evaluator.guard(address.conditions))
+        return self.builder.inputs[address.buffer.arg], where, inside
 
-    def _load(self, outer: Value, depth: Value) -> list[Value]:
-        """A vector's words if it can be moved as it is, and otherwise its elements."""
+    def _elements(self, at: Callable[[Index], Coordinates], exists: Value | None) -> list[Value]:
         builder, evaluator, width = self.builder, self.product.evaluator, self.width
-        at, exists = self._coordinates(outer, depth)
-        if found := self._locate(at, exists):
-            buffer, where, inside = found
-            raw = builder.load(buffer, where, width // 2, stored=dtypes.uint32)
-            words = [builder.lane(raw, lane) for lane in range(width // 2)]
-            return words if inside is None else [builder.select(inside, w, 0) for w in words]
         elements = builder.local("elements", dtypes.float32, width)
         with evaluator.lanes(width) as lane:
             value = evaluator.value(self.factor.node, at(lane))
