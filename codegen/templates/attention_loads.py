@@ -7,7 +7,6 @@ from lazyml.codegen.builder import all_of
 from lazyml.codegen.evaluate import LANE, static_address, vector_position
 from lazyml.codegen.program import Value
 from lazyml.codegen.templates.attention_problem import Lines, Problem, run_width
-from lazyml.codegen.templates.prefetch import fetch_words
 from lazyml.ir import dtypes, index
 from lazyml.ir.index import Index
 
@@ -58,10 +57,11 @@ def read_words(problem: Problem, lines: Lines, line: Value, start: Value, step: 
         at, exists = _locate(problem, lines, line, start, RUN, step)
         address = static_address(lines.node, (*at[:3], at[3] + index.variable(LANE, RUN)))
         if address and not address.conditions and (run := vector_position(address, RUN)):
-            buffer, where = builder.inputs[address.buffer.arg], builder.index(run)
+            buffer = builder.inputs[address.buffer.arg]
+            raw = builder.load(buffer, builder.index(run), 4, stored=dtypes.uint32)
             if exists is None:
-                return builder.load(buffer, where, 4, stored=dtypes.uint32)
-            words = builder.local("words", dtypes.uint32, 4)
-            fetch_words(words, 0, 4, buffer, where, exists)
-            return builder.vector([builder.load(words, number) for number in range(4)])
+                return raw
+            return builder.vector(
+                [builder.select(exists, builder.lane(raw, n), 0) for n in range(4)]
+            )
     return storage.pack_vector(read(problem, lines, line, start, RUN, step), problem.dtype)
