@@ -40,6 +40,8 @@ TILINGS = {
     Tiling(128, 128, 64, 2, 2, buffers=1): 1.0,
     Tiling(128, 128, 32, 2, 2, buffers=1): 0.9,
     Tiling(64, 128, 64, 2, 2, buffers=1): 0.9,
+    Tiling(192, 64, 64, 2, 2, buffers=1): 0.83,
+    Tiling(64, 192, 64, 2, 2, buffers=1): 0.83,
     Tiling(128, 64, 64, 2, 2, buffers=1): 0.82,
     Tiling(64, 64, 64, 2, 2): 0.72,
     Tiling(32, 32, 64, 2, 2): 0.35,
