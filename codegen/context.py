@@ -80,7 +80,7 @@ class KernelBuilder(Builder):
         height = -(-workgroups // self.capabilities.max_workgroups)
         self._workgroup_size, self._grid = workgroup_size, (-(-workgroups // height), height)
         number = self.builtin("workgroup_x")
-        if height > 1 or self.generic:
+        if height > 1:
             number = number + self.builtin("workgroup_y") * self.builtin("grid_width")
             with self.when(number.named("workgroup") >= self.size(workgroups)):
                 self.finish()

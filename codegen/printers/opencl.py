@@ -50,6 +50,14 @@ class OpenclPrinter(PtxPrinter):
         enabling = [f"#pragma OPENCL EXTENSION {name} : enable" for name in names]
         return [*enabling, "#pragma OPENCL FP_CONTRACT OFF"]
 
+    def source(self) -> str:
+        text = super().source()
+        if self.program.shared and self.program.grid[1] > 1:
+            # Spare workgroups return before the barriers. PoCL 3.1 can then send every thread down
+            # the first one's side of the last branch, unless a barrier follows that too.
+            return text.removesuffix("}\n") + "    barrier(CLK_LOCAL_MEM_FENCE);\n}\n"
+        return text
+
     def signature(self) -> tuple[str, list[str]]:
         program, struct = self.program, "arguments." if self._by_value else "arguments->"
         members, parameters, lines = [], [], []

@@ -8,6 +8,7 @@ import pytest
 import lazyml as lm
 from tests.support.devices import require
 from tests.support.fuzz import check
+from tests.support.processes import run_script
 
 
 def test_a_reshape_that_regroups_every_axis_shares_writes(device):
@@ -67,3 +68,14 @@ def test_an_integer_that_is_widened_in_the_same_kernel_keeps_its_sign(device, dt
         return xp.stack([xp.sign(x), abs(x), *both_ways, *compared]).tolist()
 
     assert results(lm) == results(np)
+
+
+def test_every_team_writes_its_row_where_spare_workgroups_return_early():
+    require("opencl")
+    script = """
+        from tests.support.devices import variant
+        rows = np.arange(45 * 256, dtype=np.int32).reshape(45, 256)
+        x = lm.asarray(rows, device=variant("opencl", max_workgroups=7))
+        assert x.sum(1).tolist() == rows.sum(1).tolist()
+    """
+    run_script(script, POCL_EXTRA_BUILD_FLAGS="-cl-opt-disable")  # which is when PoCL went wrong
