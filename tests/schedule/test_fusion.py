@@ -97,6 +97,21 @@ def test_a_deep_product_with_few_tiles_is_split_along_its_depth():
     assert product.shapes[0][0] > 1 and total.operations == ["sum"]
 
 
+@pytest.mark.parametrize(
+    ("columns", "depth", "kernels"), [(1, 8192, 2), (1, 4096, 1), (2, 8192, 1)]
+)
+def test_a_tile_for_each_compute_unit_is_halved_only_if_very_deep(columns, depth, kernels):
+    a, b = tensors((1024, depth), (depth, 1024 * columns))
+    assert len(schedule(a @ b).kernels) == kernels
+
+
+def test_independent_products_start_deepest_first():
+    gradient, x, w = tensors((1024, 64), (1024, 96), (64, 96))
+    plan = schedule(gradient.sum(1), gradient @ w, gradient.T @ x)
+    assert [kernel.shapes for kernel in plan.kernels] == [[(64, 96)], [(1024, 96)], [(1024, 1)]]
+    assert not any(step.barrier for step in plan.plan.steps)
+
+
 def test_only_a_kernel_that_needs_another_waits_at_a_barrier():
     x, y, w = tensors((256, 256), (256, 256), (256, 256))
     steps = schedule((x @ w) @ (y @ w)).plan.steps
