@@ -28,7 +28,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
     tensors = as_tensors(*arrays)
-    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
+    shape = arguments.broadcast_shapes(*(tensor.shape for tensor in tensors))
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tensors)
 
 

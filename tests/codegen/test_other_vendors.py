@@ -15,6 +15,7 @@ from lazyml.codegen.printers.glsl import print_glsl
 from lazyml.ir.capabilities import Capabilities, MatrixUnit
 from lazyml.runtime.variants import variants
 from lazyml.runtime.vulkan.shaderc import find_compiler
+from tests.support.gradients import with_gradients
 from tests.support.unplugged import Unplugged
 
 
@@ -42,11 +43,6 @@ LIMITS = {
 
 def given(*shape, dtype=lm.float16):
     return lm.asarray(np.zeros(shape, np.float16), dtype, requires_grad=True)
-
-
-def with_gradients(function, *operands):
-    result = function(*operands)
-    return result, *lm.autograd.grad(result, operands, given(*result.shape, dtype=result.dtype))
 
 
 def attention(length, depth):

@@ -11,17 +11,13 @@ import numpy as np
 import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.runtime import compiled, memory
+from tests.support.gradients import with_gradients
 
 attend = F.scaled_dot_product_attention
 
 
 def given(*shape, dtype=lm.float32):
     return lm.asarray(np.random.default_rng(shape).normal(size=shape), dtype, requires_grad=True)
-
-
-def with_gradients(function, *operands):
-    result = function(*operands)
-    return [result, *lm.autograd.grad(result, operands, given(*result.shape).detach())]
 
 
 WORK = {
