@@ -92,7 +92,6 @@ def test_a_device_with_low_limits_runs_the_templates(queries):
         assert "attention" in check(Case(queries, 40, 40, heads=60, causal=True), lm.float32)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("queries, keys", [(1, 200_000), (5, 200_000), (200_000, 5)])
 def test_long_walks_outlast_no_loop_cap(vulkan, queries, keys):
     check(Case(queries, keys, 4, heads=1), lm.float32)
