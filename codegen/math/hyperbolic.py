@@ -76,8 +76,9 @@ def atanh(x: Value) -> Value:
     return copysign(log1p(divide(size * 2, 1 - size)) * 0.5, x)
 
 
-def _erf_near_zero(x: Value) -> Value:
-    return fma(x, polynomial(x * x, coefficients.ERF), x)
+def _erf_near_zero(x: Value, scaled: Value) -> Value:
+    """erf(x), scaled by the power of two that `scaled` is of `x`."""
+    return fma(scaled, polynomial(x * x, coefficients.ERF), scaled)
 
 
 def _erfc_far(size: Value) -> Value:
@@ -96,11 +97,13 @@ def erf(x: Value) -> Value:
         tail = builder.apply("exp2", polynomial(bounded, coefficients.ERF_TAIL))
     else:
         tail = _erfc_far(size)
-    return copysign(select(size >= 1, 1 - tail, _erf_near_zero(size)), x)
+    # The product is an eighth of a small size, and an unfused fma may flush a subnormal one.
+    near_zero = _erf_near_zero(size, size * 8) * 0.125
+    return copysign(select(size >= 1, 1 - tail, near_zero), x)
 
 
 @kernel_function
 def erfc(x: Value) -> Value:
     size = absolute(x)
     tail = _erfc_far(size)
-    return select(size >= 0.5, select(x < 0, 2 - tail, tail), 1 - _erf_near_zero(x))
+    return select(size >= 0.5, select(x < 0, 2 - tail, tail), 1 - _erf_near_zero(x, x))

@@ -98,7 +98,7 @@ def _expected(name, dtype):
         return _exact(name, *operands(dtype)[: 1 if name in UNARY else 2])
 
 
-def _assert_within(bounds, dtype, arrays):
+def _assert_within(bounds, dtype, arrays, expected=_expected):
     tensors = [tensor(array) for array in arrays]
     results = {name: getattr(lm, name)(*tensors) for name in bounds}
     lm.realize(*results.values())
@@ -107,7 +107,7 @@ def _assert_within(bounds, dtype, arrays):
         assert result.dtype is dtype, name
         # Half precision is computed in float32, so all that shows is the last rounding.
         bound = bounds[name] if dtype.itemsize > 2 else min(bounds[name], 0.501)
-        errors = ulp_errors(result.numpy(), _expected(name, dtype))
+        errors = ulp_errors(result.numpy(), expected(name, dtype))
         if name == "copysign":  # converting a half-precision NaN may lose its sign
             errors[np.isnan(arrays[1])] = 0
         if errors[at := errors.argmax()] > bound:
@@ -126,6 +126,15 @@ def wide_oracle(dtype):
 def test_functions_of_one_float_are_within_a_few_ulp(device, dtype, wide_oracle):
     needs(device, dtype)
     _assert_within(UNARY, dtype, operands(dtype)[:1])
+
+
+@each_dtype([lm.float32, lm.float64])
+def test_no_term_is_lost_where_a_part_of_a_small_argument_is_subnormal(device, dtype, wide_oracle):
+    needs(device, dtype)
+    info = np.finfo(dtype.dtype)
+    exponents = np.random.default_rng(0).uniform(0, info.nmant + 2, SAMPLES)
+    small = (info.tiny * 2**exponents).astype(dtype.dtype)
+    _assert_within(UNARY, dtype, [small], lambda name, _: _exact(name, small))
 
 
 @each_dtype(FLOATS)
