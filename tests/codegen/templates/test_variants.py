@@ -8,6 +8,8 @@ import pytest
 
 import lazyml as lm
 from lazyml.codegen.lowering import lower
+from lazyml.runtime.compiled import CompiledDevice
+from lazyml.runtime.launcher import plan_cache
 from lazyml.runtime.variants import named, variants
 from tests.support.devices import variant
 
@@ -40,13 +42,13 @@ def test_variants_can_be_built_for_any_vendors_subgroups(vulkan, work, subgroup_
 @pytest.mark.slow
 @pytest.mark.parametrize("work", WORK)
 def test_every_variant_gives_the_exact_result(work, monkeypatch):
-    def fresh_device():
-        return variant.__wrapped__("vulkan", max_workgroup_size=256)
-
-    device = fresh_device()
+    # One handle serves them all, since NVIDIA's driver gives a process only some dozens.
+    device = variant("vulkan", max_workgroup_size=256)
     kernel = only_kernel(WORK[work](lm.asarray(ARRAY, device=device)))
-    for name, _ in variants(functools.partial(device.lower, kernel, False, ())):
-        trying = fresh_device()
-        monkeypatch.setattr(trying.tuner, "chooser", lambda _, name=name: named(name))
-        found = WORK[work](lm.asarray(ARRAY, device=trying))
+    for name, program in list(variants(functools.partial(device.lower, kernel, False, ()))):
+        plan_cache.clear()
+        CompiledDevice.__init__(device, device.info, device.capabilities)  # forgets its kernels
+        monkeypatch.setattr(device.tuner, "chooser", lambda _, name=name: named(name))
+        found = WORK[work](lm.asarray(ARRAY, device=device))
         assert found.tolist() == WORK[work](ARRAY).tolist(), name
+        assert device._binaries.get(device.text_of(program)), f"{name} was not what ran"
