@@ -16,7 +16,7 @@ from lazyml.codegen.passes.typed_memory import type_memory
 from lazyml.codegen.passes.unrolling import unroll_loops
 from lazyml.codegen.printers.wgsl import bindings, print_wgsl
 from lazyml.codegen.program import Program
-from lazyml.errors import CompileError, NoDeviceError, OutOfMemoryError
+from lazyml.errors import CompileError, DeviceError, NoDeviceError, OutOfMemoryError
 from lazyml.runtime.compiled import Aliases, CompiledDevice, Dispatch
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Bytes, DeviceInfo, Executable
@@ -58,13 +58,28 @@ class WebgpuDevice(CompiledDevice):
         self.pool = Pool(self._acquire, self._release, alignment, largest=largest)
         atexit.register(self.finish)
 
+    def failure(
+        self, action: str, error: Exception, unless_lost: Exception | None = None
+    ) -> Exception:
+        """What to raise for an error of wgpu's.
+
+        A lost device is abandoned, since wgpu aborts the process at a submission to one.
+        """
+        if self.refusal is None and "device is lost" in str(error):
+            self.abandon(
+                f"WebGPU could not {action}: the device was lost. "
+                "Its tensors are gone; start the program again."
+            )
+        if self.refusal:
+            return DeviceError(self.refusal)
+        return unless_lost or DeviceError(f"WebGPU could not {action}: {error}")
+
     def create_buffer(self, nbytes: int, usage: int) -> Any:
         try:
             return self.handle.create_buffer(size=nbytes, usage=usage)
         except wgpu.GPUError as error:
-            raise OutOfMemoryError(
-                f"{self} cannot allocate {nbytes:,} more bytes: {error}"
-            ) from None
+            full = OutOfMemoryError(f"{self} cannot allocate {nbytes:,} more bytes: {error}")
+            raise self.failure("allocate", error, full) from None
 
     def _acquire(self, nbytes: int) -> Allocation:
         return Allocation(self.create_buffer(nbytes, _STORAGE), next(self._addresses))
@@ -84,15 +99,26 @@ class WebgpuDevice(CompiledDevice):
             piece = data[done : done + _TRANSFER_BYTES]
             if piece.size % 4:  # transfers are of whole words, for which every block has room
                 piece = np.concatenate([piece, np.zeros(-piece.size % 4, np.uint8)])
-            self.handle.queue.write_buffer(buffer.handle.buffer, buffer.offset + done, piece)
+            self._write(buffer.handle.buffer, buffer.offset + done, piece)
             self._staged_bytes += piece.size
             if self._staged_bytes > 4 * _TRANSFER_BYTES:
                 self.synchronize()
 
+    def _write(self, buffer: Any, offset: int, data: Bytes | bytes) -> None:
+        try:
+            self.handle.queue.write_buffer(buffer, offset, data)
+        except wgpu.GPUError as error:
+            raise self.failure("write to a buffer", error) from None
+
     def read(self, buffer: Any, offset: int = 0, nbytes: int | None = None) -> memoryview:
-        native.wait(self.handle)
-        with Uninterrupted():  # Ctrl-C could leave a lock of wgpu's polling thread held for ever
-            data: memoryview = self.handle.queue.read_buffer(buffer, offset, nbytes)
+        try:
+            native.wait(self.handle)
+            with (
+                Uninterrupted()
+            ):  # Ctrl-C could leave a lock of wgpu's polling thread held for ever
+                data: memoryview = self.handle.queue.read_buffer(buffer, offset, nbytes)
+        except wgpu.GPUError as error:
+            raise self.failure("read a buffer", error) from None
         return data
 
     def download(self, buffer: Buffer, out: Bytes) -> None:
@@ -104,8 +130,12 @@ class WebgpuDevice(CompiledDevice):
         self._note_idle()
 
     def synchronize(self) -> None:
-        self.handle.queue.submit([])  # uploads wait for a submission
-        native.wait(self.handle)
+        try:
+            # Uploads wait for a submission. Encoding one finds a lost device before it is made.
+            native.submit_dispatches(self.handle, ())
+            native.wait(self.handle)
+        except wgpu.GPUError as error:
+            raise self.failure("wait for its work", error) from None
         self._note_idle()
 
     def _note_idle(self) -> None:
@@ -115,7 +145,7 @@ class WebgpuDevice(CompiledDevice):
     def take_fault(self) -> bool:
         faulted = self.may_have_faulted and any(self.read(self.fault))
         if faulted:
-            self.handle.queue.write_buffer(self.fault, 0, bytes(4))
+            self._write(self.fault, 0, bytes(4))
         self.may_have_faulted = False
         return faulted
 
@@ -154,7 +184,8 @@ class WebgpuDevice(CompiledDevice):
             kinds = {**dict.fromkeys(storage, "storage"), len(program.buffers): "uniform"}
             return Pipeline(self.handle, module, "main", kinds)
         except wgpu.GPUError as error:
-            raise CompileError(str(error)) from None
+            action = f"compile kernel {program.name}"
+            raise self.failure(action, error, CompileError(str(error))) from None
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
         return Recording(self, plan, dispatches)

@@ -113,14 +113,17 @@ class Recording(Executable):
         try:
             self._device.submit(self._bind(slots, scalars))
         except wgpu.GPUError as error:
-            raise DeviceError(f"WebGPU could not run a kernel: {error}") from None
+            raise self._device.failure("run a kernel", error) from None
 
     def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
         if "timestamp-query" not in self._device.handle.features:
             raise DeviceError(f"{self._device} has no timestamps, so its kernels cannot be timed")
-        launches, batch = self._bind(slots, scalars), _MAX_QUERIES // 2
-        batches = (launches[start : start + batch] for start in range(0, len(launches), batch))
-        return [seconds for launches in batches for seconds in self._time(launches)]
+        try:
+            launches, batch = self._bind(slots, scalars), _MAX_QUERIES // 2
+            batches = (launches[start : start + batch] for start in range(0, len(launches), batch))
+            return [seconds for launches in batches for seconds in self._time(launches)]
+        except wgpu.GPUError as error:
+            raise self._device.failure("time a kernel", error) from None
 
     def _time(self, launches: list[Any]) -> list[float]:
         device, count = self._device.handle, 2 * len(launches)

@@ -5,6 +5,8 @@ import pytest
 
 import lazyml as lm
 from lazyml.runtime.numpy import interpreter
+from tests.support.devices import require
+from tests.support.processes import run_script
 
 OUT_OF_DEVICE_MEMORY, DEVICE_LOST = -2, -4
 
@@ -76,6 +78,37 @@ def test_a_failed_queue_raises_then_and_later(driver, functions, code):
         with pytest.raises(lm.DeviceError, match="start the program again"):
             use()
     assert (lm.asarray(2, device="numpy") * 4).item() == 8
+
+
+def test_a_lost_webgpu_device_raises_at_any_use_and_the_process_exits_cleanly():
+    require("webgpu")
+    script = """
+        import pytest
+        from tests.support.devices import variant
+
+        def profiled(x):
+            with lm.profile():
+                (x + 1).realize()
+
+        uses = {
+            "write": lambda x: lm.asarray([3.0], device=x.device).realize(),
+            "read": lambda x: x.numpy(),
+            "run": lambda x: (x + 1).realize(),
+            "time": profiled,
+            "compile kernel multiply": lambda x: (x * x).realize(),
+            "allocate": lambda x: x.device.allocate(1 << 27),
+            "wait": lambda x: x.device.synchronize(),
+        }
+        for action, first in uses.items():
+            x = lm.asarray([1.0, 2.0], device=variant.__wrapped__("webgpu"))
+            assert (x + 1).tolist() == [2, 3]
+            x.device.handle.destroy()
+            for use in (first, *uses.values()):
+                with pytest.raises(lm.DeviceError, match=f"could not {action}.*was lost"):
+                    use(x)
+        variant("webgpu").handle.destroy()  # this one is first used at exit
+    """
+    run_script(script)
 
 
 def test_an_update_that_fails_partway_on_the_host_is_never_applied_twice(monkeypatch):
