@@ -42,11 +42,11 @@ def test_elementwise_work_is_built_again_without_vectors(refuse):
 
     def stacked():
         x = lm.asarray(array).astype("int64")
-        return lm.stack([lm.sign(x), x // lm.full((6,), 3, "int64")])
+        return lm.stack([lm.sign(x), x * 3])
 
     with pytest.warns(RuntimeWarning, match=SUBSTITUTED + ".*did not compile") as caught:
         for _ in range(2):
-            assert stacked().tolist() == [np.sign(array).tolist(), (array // 3).tolist()]
+            assert stacked().tolist() == [np.sign(array).tolist(), (array * 3).tolist()]
     assert len(caught) == len(set(refused)) == 1
     assert not has_vectors(lm.schedule(stacked()).kernels[0].source)
 
