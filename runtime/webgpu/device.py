@@ -113,9 +113,8 @@ class WebgpuDevice(CompiledDevice):
     def read(self, buffer: Any, offset: int = 0, nbytes: int | None = None) -> memoryview:
         try:
             native.wait(self.handle)
-            with (
-                Uninterrupted()
-            ):  # Ctrl-C could leave a lock of wgpu's polling thread held for ever
+            # Ctrl-C could leave a lock of wgpu's polling thread held for ever.
+            with Uninterrupted():
                 data: memoryview = self.handle.queue.read_buffer(buffer, offset, nbytes)
         except wgpu.GPUError as error:
             raise self.failure("read a buffer", error) from None
