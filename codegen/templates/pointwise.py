@@ -37,12 +37,24 @@ class _Spread(NamedTuple):
     vectors: bool = True
 
 
+def _divides_wide_integers(kernel: Kernel) -> bool:
+    return any(
+        node.dtype in (dtypes.int64, dtypes.uint64)
+        and node.label in ("floor_divide", "remainder", "fmod")
+        for node in kernel.nodes
+    )
+
+
 def _spread(builder: KernelBuilder) -> _Spread:
-    default = _Spread(min(256, builder.capabilities.max_workgroup_size))
+    # NVIDIA's driver 580 fails on some of these kernels with vectors. On WebGPU that loses the
+    # device, so tuning must not try them either.
+    vectors = not _divides_wide_integers(builder.kernel)
+    default = _Spread(min(256, builder.capabilities.max_workgroup_size), vectors)
     if builder.kernel.leader:  # it writes into its base, so tuning could not repeat it
         return default
-    sizes = (64, 128, 512, 1024)
-    return builder.choose(default, lambda: (_Spread(default.threads, False), *map(_Spread, sizes)))
+    others = [_Spread(default.threads, False)] if vectors else []
+    others += [_Spread(threads, vectors) for threads in (64, 128, 512, 1024)]
+    return builder.choose(default, lambda: others)
 
 
 class _Part(NamedTuple):

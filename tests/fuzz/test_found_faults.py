@@ -52,8 +52,6 @@ def test_simplifying_an_index_does_not_take_it_past_32_bits(vulkan):
     assert x.tolist() == a.tolist()
 
 
-# NVIDIA's Vulkan driver 580 cannot compile this kernel's default variant.
-@pytest.mark.filterwarnings("default:using a variant that may be slower")
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
 @pytest.mark.parametrize("through", ["int64", "uint64"])
 def test_an_integer_that_is_widened_in_the_same_kernel_keeps_its_sign(device, dtype, through):
