@@ -46,15 +46,15 @@ def _divides_wide_integers(kernel: Kernel) -> bool:
 
 
 def _spread(builder: KernelBuilder) -> _Spread:
+    threads = min(256, builder.capabilities.max_workgroup_size)
+    if builder.kernel.leader:  # it writes into its base, so tuning could not repeat it
+        return _Spread(threads)
     # NVIDIA's driver 580 fails on some of these kernels with vectors. On WebGPU that loses the
     # device, so tuning must not try them either.
     vectors = not _divides_wide_integers(builder.kernel)
-    default = _Spread(min(256, builder.capabilities.max_workgroup_size), vectors)
-    if builder.kernel.leader:  # it writes into its base, so tuning could not repeat it
-        return default
-    others = [_Spread(default.threads, False)] if vectors else []
-    others += [_Spread(threads, vectors) for threads in (64, 128, 512, 1024)]
-    return builder.choose(default, lambda: others)
+    others = [_Spread(threads, False)] if vectors else []
+    others += [_Spread(size, vectors) for size in (64, 128, 512, 1024)]
+    return builder.choose(_Spread(threads, vectors), lambda: others)
 
 
 class _Part(NamedTuple):
