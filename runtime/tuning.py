@@ -60,6 +60,7 @@ class Tuner:
 
     def tune(self, kernels: Iterable[Kernel]) -> None:
         """Find a winner for each of the kernels that has none."""
+        kernels = filter(_can_repeat, kernels)
         new = {b: kernel for kernel in kernels if (b := _bucket(kernel)) not in self._winners}
         self._device.synchronize()
         self._device.check_faults()  # the program's own, which must not be lost among the samples'
@@ -97,6 +98,11 @@ class Tuner:
             remark = " (the default)" * (name == default)
             settings.debug(1, f"{times[name] * 1e6:10.1f} us  {name}{remark}")
         return winner
+
+
+def _can_repeat(kernel: Kernel) -> bool:
+    """Updates and scatters write into their base, so one run would start from another's result."""
+    return kernel.leader is None or kernel.leader.op not in (Op.UPDATE, Op.SCATTER)
 
 
 def _bucket(kernel: Kernel) -> str:

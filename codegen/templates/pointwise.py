@@ -47,8 +47,6 @@ def _divides_wide_integers(kernel: Kernel) -> bool:
 
 def _spread(builder: KernelBuilder) -> _Spread:
     threads = min(256, builder.capabilities.max_workgroup_size)
-    if builder.kernel.leader:  # it writes into its base, so tuning could not repeat it
-        return _Spread(threads)
     # NVIDIA's driver 580 fails on some of these kernels with vectors. On WebGPU that loses the
     # device, so tuning must not try them either.
     vectors = not _divides_wide_integers(builder.kernel)
@@ -149,9 +147,9 @@ def _run_part(builder: KernelBuilder, part: _Part, thread: Value) -> None:
         Evaluator(builder).store(part.outputs, lambda lane: first + lane, part.width)
 
 
-def _first_element(builder: KernelBuilder, size: int, width: int) -> Index:
+def _first_element(builder: KernelBuilder, threads: int, size: int, width: int) -> Index:
     """Launch a thread per `width` elements, and return the position of this thread's first."""
-    threads, vectors = _spread(builder).threads, size // width
+    vectors = size // width
     thread = builder.launch(-(-vectors // threads), threads) * threads + builder.thread
     with builder.when(thread >= builder.size(vectors)):
         builder.finish()
@@ -162,8 +160,9 @@ def update(builder: KernelBuilder) -> None:
     """The output is the storage of the base, so only the slice is touched."""
     (node,) = builder.kernel.outputs
     _, values, *offsets = node.inputs
-    width = vector_width([values], values.size)
-    first, evaluator = _first_element(builder, values.size, width), Evaluator(builder)
+    threads, vectors = _spread(builder)
+    width = vector_width([values], values.size) if vectors else 1
+    first, evaluator = _first_element(builder, threads, values.size, width), Evaluator(builder)
     starts = evaluator.offsets(node, offsets)
     array = evaluator.result_arrays([node], width)[node]
     with evaluator.lanes(width) as lane:
@@ -175,10 +174,8 @@ def update(builder: KernelBuilder) -> None:
 def scatter(builder: KernelBuilder) -> None:
     (node,) = builder.kernel.outputs
     _, values, *indices = node.inputs
-    at, evaluator = (
-        unravel(_first_element(builder, values.size, 1), values.shape),
-        Evaluator(builder),
-    )
+    element = _first_element(builder, _spread(builder).threads, values.size, 1)
+    at, evaluator = unravel(element, values.shape), Evaluator(builder)
     target = evaluator.addressed(node.arg, node, at, [evaluator.value(i, at) for i in indices])
     position, value = builder.index(ravel(target, node.shape)), evaluator.value(values, at)
     if node.arg.combine == "store":

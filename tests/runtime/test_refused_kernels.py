@@ -61,6 +61,20 @@ def test_kernels_of_shared_sizes_are_replaced_too(refuse):
 
 
 @pytest.mark.parametrize(
+    ("key", "picks"),
+    [(slice(4, 8), has_vectors), (np.array([7, 0, 2, 5]), lambda source: "size_x = 256" in source)],
+)
+def test_writes_take_another_of_their_variants(refuse, key, picks):
+    array, values = np.arange(12, dtype=np.float32), np.ones(4, np.float32)
+    x = lm.asarray(array)
+    x[key] = lm.asarray(values) * 20
+    array[key] = 20
+    refuse(picks)
+    with pytest.warns(RuntimeWarning, match=SUBSTITUTED):
+        assert x.tolist() == array.tolist()
+
+
+@pytest.mark.parametrize(
     "function", [lambda x: x @ x.T, lambda x: x @ x[0], lambda x: (x * x).sum(1)]
 )
 def test_other_templates_take_another_of_their_variants(refuse, function):

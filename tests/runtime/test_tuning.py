@@ -66,6 +66,20 @@ def test_tuning_leaves_the_programs_data_alone(reopen, monkeypatch, rng):
     np.testing.assert_allclose(found, (table + 1)[picks].sum(1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("key", [slice(1, 3), np.array([3, 0])])
+def test_writes_into_a_tensor_are_not_timed(reopen, monkeypatch, key):
+    monkeypatch.setenv("LAZYML_TUNE", "1")
+    timed, bench = [], tuning._Bench
+    monkeypatch.setattr(tuning, "_Bench", lambda on, k: timed.append(k.name) or bench(on, k))
+    array, device = np.arange(5, dtype=np.float32), reopen()
+    x = lm.asarray(array, device=device)
+    x[key] = lm.asarray([8.0, 9.0], device=device)
+    array[key] = [8, 9]
+    write = lm.schedule(x).kernels[-1].name
+    assert (x * 2).tolist() == (array * 2).tolist()
+    assert timed and write not in timed
+
+
 def test_a_variant_with_a_wrong_result_is_not_used(reopen, largest_wins, monkeypatch, rng):
     monkeypatch.setenv("LAZYML_TUNE", "1")
     combine = rows.Teams.combine
