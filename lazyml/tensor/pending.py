@@ -19,15 +19,22 @@ LIMIT = 24_000
 BYTES_PER_TICK = 1 << 14
 #: Inputs that would be freed if the work ran are worth running it for once they pass this.
 _MAX_PINNED_BYTES = 128 << 20
+#: On a device with less memory than this, bytes weigh more in proportion.
+_AMPLE_MEMORY = 2 << 30
 
 clock: float = 0
 #: True while a graph must stay whole, as it must while a function is traced.
 suspended: ContextVar[bool] = ContextVar("flush_suspended", default=False)
 
 
-def note_input(nbytes: int) -> None:
+def note_input(nbytes: int, device: Device) -> None:
     global clock
-    clock += nbytes // BYTES_PER_TICK
+    clock += _weight(nbytes, device) // BYTES_PER_TICK
+
+
+def _weight(nbytes: int, device: Device) -> int:
+    memory = device.info.memory_bytes
+    return nbytes * _AMPLE_MEMORY // memory if 0 < memory < _AMPLE_MEMORY else nbytes
 
 
 def bound(node: Node, device: Device) -> None:
@@ -37,11 +44,11 @@ def bound(node: Node, device: Device) -> None:
     if suspended.get() or node.op in (Op.VIEW, Op.SORT) or has_several_results(node):
         return
     with lock:
-        if _too_much(node):
+        if _too_much(node, device):
             realize_nodes([node], device)
 
 
-def _too_much(root: Node) -> bool:
+def _too_much(root: Node, device: Device) -> bool:
     snapshot = take_snapshot([root])
     operations = [node for node in snapshot.nodes if node.born != math.inf]
     pinned = sum(
@@ -52,4 +59,5 @@ def _too_much(root: Node) -> bool:
     for node in operations:
         node.born = clock - len(operations)
     # A result that is larger than what it frees is better left to fuse with its reader.
-    return len(operations) > LIMIT // 2 or pinned > max(_MAX_PINNED_BYTES, 4 * root.nbytes)
+    frees_much = pinned > 4 * root.nbytes and _weight(pinned, device) > _MAX_PINNED_BYTES
+    return len(operations) > LIMIT // 2 or frees_much

@@ -65,7 +65,7 @@ def upload(array: Array, dtype: DType, device: Device) -> Node:
         buffer = device.allocate(data.size)
         if data.size:
             device.upload(buffer, data)
-    pending.note_input(data.size)
+    pending.note_input(data.size, device)
     node = Node(Op.BUFFER, (), array.shape, dtype, None, buffer)
     if (trace := tracing.active.get()) is not None:
         trace.note_upload(node, data)

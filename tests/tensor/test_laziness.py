@@ -1,5 +1,7 @@
 """Deferring work must change no value, and must cost no more than doing it at once."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -81,6 +83,18 @@ def test_a_running_total_over_fresh_batches_holds_flat_memory(device):
         peaks.append(lm.stats().peak_bytes)
     assert total.item() == 3000
     assert peaks[1] <= 1.1 * peaks[0] and peaks[1] - lm.stats().bytes_in_use < 1500 * batch.nbytes
+
+
+def test_pending_inputs_do_not_fill_a_small_device(vulkan, monkeypatch):
+    memory = 32 << 20
+    monkeypatch.setattr(vulkan, "info", dataclasses.replace(vulkan.info, memory_bytes=memory))
+    batch, total = np.ones(1 << 16, np.float32), lm.zeros(())
+    lm.reset_peak_bytes()
+    before = lm.stats().bytes_in_use
+    for _ in range(200):
+        total = total + lm.asarray(batch)[7]
+    assert total.item() == 200
+    assert lm.stats().peak_bytes - before < memory / 4
 
 
 def test_many_lengths_share_a_handful_of_compiles(vulkan, rng):
