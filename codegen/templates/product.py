@@ -55,7 +55,7 @@ class Factor:
             node, at, _ = trace_views(node, at)
             if node.op is not Op.ELEMENTWISE:
                 return abs(ravel(at, node.shape).stride("pair") or 0) or float("inf")
-            node = node.inputs[0]
+            node = next(x for x in node.inputs if x.shape == node.shape)  # not a scalar
 
     @property
     def runs_along_depth(self) -> bool:

@@ -77,3 +77,25 @@ def test_every_team_writes_its_row_where_spare_workgroups_return_early():
         assert x.sum(1).tolist() == rows.sum(1).tolist()
     """
     run_script(script, POCL_EXTRA_BUILD_FLAGS="-cl-opt-disable")  # which is when PoCL went wrong
+
+
+@pytest.mark.parametrize("shape", [(8,), (3, 40)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda xp, x, one: 3 - x,
+        lambda xp, x, one: x * (one + 1) - 3,
+        lambda xp, x, one: (one + 1) * (2 - x),
+        lambda xp, x, one: xp.where(one > 0, 5 - x, x),
+    ],
+)
+def test_a_folded_row_kernel_may_make_the_matrix_from_scalars(device, shape, make):
+    array = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) % 7
+
+    def results(xp):
+        rows = make(xp, xp.asarray(array), xp.asarray(np.int32(1)))
+        return rows @ (rows.T if rows.ndim == 2 else rows), xp.sum(rows, axis=-1, dtype="int32")
+
+    found = results(lm)
+    lm.realize(*found)
+    assert [x.tolist() for x in found] == [x.tolist() for x in results(np)]
