@@ -182,13 +182,13 @@ def _automatic() -> Device:
 
 def get_device(device: DeviceLike | None = None) -> Device:
     """The device that a name stands for; for None, the default."""
-    if isinstance(device, Device):
-        return device
     if device is None:
         if chosen := _override.get() or _preferred:
             return chosen
         name = settings.text("BACKEND")
         return _named(name) if name else _automatic()
+    if isinstance(device, Device):
+        return device
     if not isinstance(device, str | DeviceInfo):
         raise TypeError(f"a device is a name such as 'vulkan:0' or one of lm.devices(): {device!r}")
     return _named(str(device))

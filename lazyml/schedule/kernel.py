@@ -33,6 +33,16 @@ class Kernel:
         return Frame.of_reduction(self.leader)
 
     @functools.cached_property
+    def last_reads(self) -> dict[Node, list[Node]]:
+        """Each node but the arguments, in order, with the values that nothing needs after it."""
+        arguments = {*self.inputs, *self.scalars}
+        spent: dict[Node, list[Node]] = {node: [] for node in self.nodes if node not in arguments}
+        for source, reader in {s: node for node in spent for s in node.inputs}.items():
+            if source not in self.outputs:
+                spent[reader].append(source)
+        return spent
+
+    @functools.cached_property
     def operations(self) -> list[str]:
         """The distinct operations that it fuses, in order."""
         labels = (node.label for node in self.nodes if node.op not in _UNNAMED)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,17 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.dtypes import Number
 from lazyml.ir.node import Node
 from lazyml.ir.printer import format_graph
+from lazyml.ir.views import Shape
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Bytes, Device, DeviceInfo, Executable
 from lazyml.runtime.memory import Buffer, Pool, lose
 from lazyml.runtime.numpy.conversion import Array
 from lazyml.runtime.numpy.interpreter import Interpreter
 from lazyml.schedule.kernel import Kernel
-from lazyml.schedule.plan import Place, Plan, Step
+from lazyml.schedule.plan import Place, Plan
+
+#: An array's shape and dtype, the slot that it lies in, and its offset there.
+_Layout = tuple[Shape, np.dtype[Any], int, int]
 
 
 def _host_memory() -> int:
@@ -71,6 +76,10 @@ class _InterpretedPlan(Executable):
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self._plan = plan
         self._interpreter = interpreter
+        self._steps = [
+            (s, _layouts(s.kernel.inputs, s.reads), _layouts(s.kernel.outputs, s.writes))
+            for s in plan.steps
+        ]
 
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
         self.run_timed(slots, scalars)
@@ -78,9 +87,11 @@ class _InterpretedPlan(Executable):
     def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
         times: list[float] = []
         try:
-            for step in self._plan.steps:
+            for step, reads, writes in self._steps:
                 start = time.perf_counter()
-                self._run_step(step, slots, scalars)
+                numbers = [scalars[at] for at in step.scalars]
+                inputs, outputs = _arrays(reads, slots), _arrays(writes, slots)
+                self._interpreter.run(step.kernel, inputs, numbers, outputs)
                 times.append(time.perf_counter() - start)
         except BaseException as error:
             # A step stores its results last, so one that ran out of memory has changed nothing.
@@ -91,15 +102,13 @@ class _InterpretedPlan(Executable):
         totals.submits += 1
         return times
 
-    def _run_step(self, step: Step, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
-        def array(node: Node, place: Place) -> Array:
-            dtype = node.dtype.storage.dtype
-            return np.ndarray(node.shape, dtype, slots[place.slot].handle, place.offset)
 
-        kernel = step.kernel
-        self._interpreter.run(
-            kernel,
-            list(map(array, kernel.inputs, step.reads)),
-            [scalars[number] for number in step.scalars],
-            list(map(array, kernel.outputs, step.writes)),
-        )
+def _layouts(nodes: Sequence[Node], places: Sequence[Place]) -> list[_Layout]:
+    return [
+        (node.shape, node.dtype.storage.dtype, place.slot, place.offset)
+        for node, place in zip(nodes, places, strict=True)
+    ]
+
+
+def _arrays(layouts: Sequence[_Layout], slots: Sequence[Buffer]) -> list[Array]:
+    return [np.ndarray(shape, dtype, slots[slot].handle, at) for shape, dtype, slot, at in layouts]

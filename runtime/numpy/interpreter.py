@@ -38,36 +38,30 @@ class Interpreter:
         outputs: Sequence[Array],
     ) -> None:
         """Fill `outputs`. That of an update or a scatter is the very array of its base."""
-        values: dict[Node, Any] = {}
-        last_reader = {source: node for node in kernel.nodes for source in node.inputs}
+        values: dict[Node, Any] = dict(zip(kernel.inputs, inputs, strict=True))
         with np.errstate(all="ignore"):
-            for node in kernel.nodes:
-                if node.op is Op.BUFFER:
-                    values[node] = inputs[node.arg]
-                elif node.op is Op.SCALAR:
-                    values[node] = np.asarray(scalars[node.arg]).astype(node.dtype.dtype)
-                else:
-                    values[node] = self._evaluate(node, [values[s] for s in node.inputs])
-                for source in node.inputs:
-                    if last_reader[source] is node and source not in kernel.outputs:
-                        values.pop(source, None)
+            for node, number in zip(kernel.scalars, scalars, strict=True):
+                values[node] = np.asarray(number).astype(node.dtype.dtype)
+            for node, spent in kernel.last_reads.items():
+                values[node] = self._evaluate(node, [values[s] for s in node.inputs])
+                for source in spent:
+                    del values[source]
         results = [values[node] for node in kernel.outputs]
         if len(results) > 1:
             # One result may be a view of an input that another is about to overwrite.
             results = [result if result.base is None else result.copy() for result in results]
         for output, result in zip(outputs, results, strict=True):
-            if not (result.shape == output.shape and _same_memory(result, output)):
-                output[...] = result
+            output[...] = result  # NumPy copies nothing where both are the same memory
 
     def _evaluate(self, node: Node, operands: list[Any]) -> Any:
         dtype = node.dtype.storage.dtype
         match node.op:
+            case Op.ELEMENTWISE:
+                return np.asarray(self._elementwise(node, operands), dtype)
             case Op.CONSTANT:
                 return np.asarray(build.constant_value(node)).astype(dtype)
             case Op.IOTA:
                 return np.arange(node.size, dtype=dtype)
-            case Op.ELEMENTWISE:
-                return np.asarray(self._elementwise(node, operands), dtype)
             case Op.VIEW:
                 return _view(node.arg, operands[0], operands[1:])
             case Op.BOUNDARY:
@@ -119,10 +113,6 @@ class Interpreter:
             case name if name in _BIT_EXACT:
                 return IMPLEMENTATIONS[name](*operands)
         return IMPLEMENTATIONS[node.arg](*map(_computable, operands))
-
-
-def _same_memory(first: Array, second: Array) -> bool:
-    return first.strides == second.strides and first.ctypes.data == second.ctypes.data
 
 
 def _computable(x: Array) -> Array:

@@ -1,6 +1,7 @@
 """Work that exceeds a limit of the device is right, or is refused with the limit named."""
 
 import dataclasses
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -95,3 +96,17 @@ def test_a_divided_plan_gives_the_same_values_and_times(own_vulkan, monkeypatch)
     assert [row.calls for row in profile.kernels] in ([3], [2, 1], [1, 2])
     for result in results:
         np.testing.assert_array_equal(result.numpy(), np.linalg.matrix_power(shift, 4))
+
+
+def test_numpy_frees_the_values_inside_a_fused_kernel_as_it_goes():
+    x = y = lm.asarray(np.full(1 << 18, 0.5, np.float32), device="numpy")
+    for _ in range(20):
+        y = y * y + x - 0.25
+    tracemalloc.start()
+    try:
+        result = y.numpy()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(result, 0.5)
+    assert peak < 6 * result.nbytes

@@ -227,7 +227,7 @@ class Recording:
     def _buffers(self, nodes: list[Node]) -> list[Any]:
         """The plan's input buffers. Inputs that are pending, or shared, cost a plan first."""
         buffer = Op.BUFFER
-        if _most_references(nodes, self.overwritten) <= _UNSHARED:
+        if not self.overwritten or _most_references(nodes, self.overwritten) <= _UNSHARED:
             buffers = [
                 node.value
                 for at in self.sources
