@@ -63,6 +63,8 @@ class Builder:
         self.uses_subgroups = False
         #: An upper bound on the iterations that one thread makes in loops that are not unrolled.
         self.iterations = 0
+        #: Arguments whose values are known now, and that the driver is not told.
+        self._sizes: list[tuple[Value, int]] = []
         self._open = [self.body]
         self._trips: list[int] = []
         self._made: dict[Hashable, Value] = {}
@@ -88,6 +90,20 @@ class Builder:
 
     def argument(self, name: str, dtype: DType) -> Value:
         return Value(self, self.everywhere, "argument", dtype).named(name)
+
+    @functools.cached_property
+    def _run_time_zero(self) -> Value:
+        self._sizes.append((self.argument("run_time_zero", dtypes.uint32), 0))
+        return self._sizes[-1][0]
+
+    def disguised(self, value: Value) -> Value:
+        """`value`; but if it is an integer, the driver cannot tell that it fits in few bits.
+
+        NVIDIA's driver 580 narrows such numbers, and does it wrongly: `abs` of one that can only be
+        0 or -1 stays negative, an `int8` made unsigned divides wrongly, and some kernels do not
+        compile. It takes an argument, which a `kernel_function` cannot reach.
+        """
+        return value + self._run_time_zero.to(value.dtype) if value.dtype.is_integer else value
 
     def builtin(self, name: str) -> Value:
         self.uses_subgroups |= name.startswith("subgroup")

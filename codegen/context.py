@@ -56,7 +56,6 @@ class KernelBuilder(Builder):
             for at, node in enumerate(kernel.scalars)
         ]
         self._fault: Memory | None = None
-        self._sizes: list[tuple[Value, int]] = []
         self._variables: dict[str, Value] = {}
         self._indices: dict[Index | Atom, Value] = {}
         self._numbers = itertools.count()

@@ -102,7 +102,10 @@ class Evaluator:
             case Op.BUFFER:
                 return self.load(Address(node, ravel(at, node.shape), conditions))
             case Op.CONSTANT:
-                return constant(builder, build.constant_value(node), node.dtype)
+                number = build.constant_value(node)
+                literal = constant(builder, number, node.dtype)
+                # A program's other numbers arrive as scalars.
+                return builder.disguised(literal) if number in (-1, 0, 1) else literal
             case Op.SCALAR:
                 value: Value = builder.scalars[node.arg]
                 if node.dtype is dtypes.bool:
@@ -120,7 +123,7 @@ class Evaluator:
                 if node.arg == "check_index":
                     return self._check_index(operands[0], operands[1], conditions)
                 result = apply_function(node.arg, operands, node.inputs[-1].dtype, node.dtype)
-                return result.named(node.arg)
+                return (builder.disguised(result) if node.arg == "cast" else result).named(node.arg)
             case Op.VIEW:
                 offsets = []
                 for source, count in zip(node.inputs[1:], node.arg.offset_counts, strict=True):

@@ -49,8 +49,9 @@ def fmod(a: Value, b: Value) -> Value:
 
 
 def sign(x: Value) -> Value:
-    positive = (x > 0).to(x.dtype)
-    return positive if x.dtype.kind == "uint" else select(x < 0, -1, positive)
+    one = x.builder.disguised(like(x, 1))
+    capped = x.builder.apply("min", x, one)
+    return capped if x.dtype.kind == "uint" else x.builder.apply("max", capped, -one)
 
 
 def _shift_count(count: Value) -> tuple[Value, Value]:

@@ -37,22 +37,10 @@ class _Spread(NamedTuple):
     vectors: bool = True
 
 
-def _divides_wide_integers(kernel: Kernel) -> bool:
-    return any(
-        node.dtype in (dtypes.int64, dtypes.uint64)
-        and node.label in ("floor_divide", "remainder", "fmod")
-        for node in kernel.nodes
-    )
-
-
 def _spread(builder: KernelBuilder) -> _Spread:
     threads = min(256, builder.capabilities.max_workgroup_size)
-    # NVIDIA's driver 580 fails on some of these kernels with vectors. On WebGPU that loses the
-    # device, so tuning must not try them either.
-    vectors = not _divides_wide_integers(builder.kernel)
-    others = [_Spread(threads, False)] if vectors else []
-    others += [_Spread(size, vectors) for size in (64, 128, 512, 1024)]
-    return builder.choose(_Spread(threads, vectors), lambda: others)
+    others = [_Spread(threads, vectors=False), *map(_Spread, (64, 128, 512, 1024))]
+    return builder.choose(_Spread(threads), lambda: others)
 
 
 class _Part(NamedTuple):

@@ -25,15 +25,3 @@ def test_transposes_of_many_sizes_share_a_generic_kernel(vulkan, rng):
     for rows in range(257, 270, 2):
         x = rng.integers(999, size=(rows, 2 * rows + 1), dtype=np.uint32)
         np.testing.assert_array_equal((lm.asarray(x).T ^ 5).numpy(), x.T ^ 5)
-
-
-@pytest.mark.parametrize("name", ["floor_divide", "remainder", "fmod"])
-@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
-def test_division_of_wide_integers_is_done_without_vectors(vulkan, name, dtype):
-    array = np.arange(1, 65, dtype=dtype)
-    result, target = getattr(lm, name)(lm.asarray(array), 3), lm.asarray(np.zeros(128, dtype))
-    target[:64] = getattr(lm, name)(lm.asarray(array), 3)
-    for tensor in (result, target):
-        (kernel,) = lm.schedule(tensor).kernels
-        assert ("vec4" in kernel.source) == (dtype == "int32")
-        np.testing.assert_array_equal(tensor.numpy()[:64], getattr(np, name)(array, 3))
