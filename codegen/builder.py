@@ -65,6 +65,7 @@ class Builder:
         self.iterations = 0
         #: Arguments whose values are known now, and that the driver is not told.
         self._sizes: list[tuple[Value, int]] = []
+        self._zero_factors: dict[Hashable, int] = {}
         self._open = [self.body]
         self._trips: list[int] = []
         self._made: dict[Hashable, Value] = {}
@@ -92,18 +93,27 @@ class Builder:
         return Value(self, self.everywhere, "argument", dtype).named(name)
 
     @functools.cached_property
-    def _run_time_zero(self) -> Value:
+    def _zero_argument(self) -> Value:
         self._sizes.append((self.argument("run_time_zero", dtypes.uint32), 0))
         return self._sizes[-1][0]
+
+    def run_time_zero(self, key: Hashable, dtype: DType) -> Value:
+        """A zero that the driver cannot fold away, not even against that of another key.
+
+        It comes from an argument, which a `kernel_function` cannot reach.
+        """
+        factor = self._zero_factors.setdefault(key, 2 * len(self._zero_factors) + 1)
+        return (self._zero_argument * factor).to(dtype)
 
     def disguised(self, value: Value) -> Value:
         """`value`; but if it is an integer, the driver cannot tell that it fits in few bits.
 
         NVIDIA's driver 580 narrows such numbers, and does it wrongly: `abs` of one that can only be
         0 or -1 stays negative, an `int8` made unsigned divides wrongly, and some kernels do not
-        compile. It takes an argument, which a `kernel_function` cannot reach.
+        compile.
         """
-        return value + self._run_time_zero.to(value.dtype) if value.dtype.is_integer else value
+        dtype = value.dtype
+        return value + self.run_time_zero(value, dtype) if dtype.is_integer else value
 
     def builtin(self, name: str) -> Value:
         self.uses_subgroups |= name.startswith("subgroup")

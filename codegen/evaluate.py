@@ -123,7 +123,9 @@ class Evaluator:
                 if node.arg == "check_index":
                     return self._check_index(operands[0], operands[1], conditions)
                 result = apply_function(node.arg, operands, node.inputs[-1].dtype, node.dtype)
-                return (builder.disguised(result) if node.arg == "cast" else result).named(node.arg)
+                if node.arg in ("cast", "subtract"):  # a difference can cancel to a plain negation
+                    result = builder.disguised(result)
+                return result.named(node.arg)
             case Op.VIEW:
                 offsets = []
                 for source, count in zip(node.inputs[1:], node.arg.offset_counts, strict=True):

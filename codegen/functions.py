@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from lazyml.codegen.builder import Builder, kernel_function
@@ -55,7 +56,7 @@ def _rows(module: object, names: str) -> dict[str, Implementation]:
 
 
 _FUNCTIONS: dict[str, Implementation] = {
-    "negative": lambda x: 0 - x if x.dtype.kind == "uint" else -x,
+    "negative": _by_kind(operator.neg, integers.negative),
     "abs": lambda x: x if x.dtype.kind == "uint" else floats.absolute(x),
     **{name: functools.partial(floats.to_whole, name) for name in ("floor", "trunc", "rint")},
     "ceil": lambda x: -floats.to_whole("floor", -x),

@@ -48,10 +48,17 @@ def fmod(a: Value, b: Value) -> Value:
     return _divmod(a, b, floor=False)[1]
 
 
+def negative(x: Value) -> Value:
+    """NVIDIA's compiler can drop a plain negation when it merges a chain of `min` or `max`."""
+    return x.builder.run_time_zero("minuend", x.dtype) - x
+
+
 def sign(x: Value) -> Value:
-    one = x.builder.disguised(like(x, 1))
-    capped = x.builder.apply("min", x, one)
-    return capped if x.dtype.kind == "uint" else x.builder.apply("max", capped, -one)
+    builder = x.builder
+    capped = builder.apply("min", x, builder.disguised(like(x, 1)))
+    if x.dtype.kind == "uint":
+        return capped
+    return builder.apply("max", capped, builder.disguised(like(x, -1)))
 
 
 def _shift_count(count: Value) -> tuple[Value, Value]:

@@ -16,6 +16,7 @@ _SURROUNDINGS = [
     "xp.where(y > three, {}, x // three)",
     "({}).astype('float32')",
     "xp.max({}, axis=0, keepdims=True)",
+    "xp.minimum(xp.minimum({}, y), three)",
 ]
 
 
@@ -29,7 +30,7 @@ def _term(choices, depth):
         f"xp.where({test}, {a}, {b})",
         f"xp.where({test}, zero, -one)",
         f"{test}.astype(dtype)",
-        f"(-{test}.astype(dtype))",
+        f"({choices.choice(['', 'zero '])}-{test}.astype(dtype))",
         f"{choices.choice(['xp.sign', 'abs'])}({b})",
         f"{choices.choice(['xp.sign', 'abs', '-', '~'])}({b})",
         f"({b} {choices.choice(['+', '-', '*', '|', '&', '^', '//', '%'])} {a})",
