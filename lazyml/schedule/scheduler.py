@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from lazyml.ir import build
 from lazyml.ir.capabilities import Capabilities
-from lazyml.ir.node import Node, Op, topological, under_reshapes
+from lazyml.ir.node import Node, Op, topological
 from lazyml.ir.verifier import verify
 from lazyml.schedule.custom import complete_custom_kernels, is_custom_result
 from lazyml.schedule.decompose import decompose
@@ -20,7 +20,7 @@ from lazyml.schedule.memory import Traffic, derive_barriers, place_values
 from lazyml.schedule.plan import Plan, Step
 from lazyml.schedule.retention import decide_retention
 from lazyml.schedule.rewrite import open_composite, rewrite
-from lazyml.schedule.simplify import simplify
+from lazyml.schedule.simplify import simplify, under_boundaries
 from lazyml.schedule.snapshot import Snapshot
 from lazyml.schedule.splitting import split
 from lazyml.schedule.waves import Launch, arrange
@@ -118,7 +118,7 @@ def _distinct(outputs: Sequence[Node]) -> list[Node]:
     """Give each output storage of its own, where rewrites made it an input or another output."""
     result: dict[Node, None] = {}
     for output in outputs:
-        node = under_reshapes(output)
+        node = under_boundaries(output)
         if node.op is Op.BUFFER or node in result:
             node = build.boundary(node)
             node.origin = output.origin

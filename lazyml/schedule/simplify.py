@@ -1,16 +1,20 @@
-"""Rewrites that change no value: empty tensors, chains of views, and the channels-last layout."""
+"""Rewrites that change no value: empty tensors, views, copies, and the channels-last layout."""
 
 from __future__ import annotations
 
 from lazyml.ir import build, views
 from lazyml.ir.elementwise import identity
-from lazyml.ir.node import Node, Op
+from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.schedule.inlining import IN_PLACE
 
 _SEVERAL_RESULTS = (Op.SORT, Op.ATTENTION, Op.ATTENTION_GRAD, Op.CUSTOM)
+_STORE_INPUTS = (Op.BOUNDARY, Op.CUSTOM, Op.HOST)
 
 
 def simplify(node: Node) -> Node:
+    if node.op in _STORE_INPUTS or node.op in IN_PLACE:
+        stored = 1 if node.op in IN_PLACE else len(node.inputs)
+        node = node.with_inputs((*map(_unbounded, node.inputs[:stored]), *node.inputs[stored:]))
     if not node.inputs or node.op in _SEVERAL_RESULTS:
         return node
     if node.size == 0:
@@ -35,6 +39,20 @@ def simplify(node: Node) -> Node:
         case Op.ELEMENTWISE:
             return _in_channels_last(node)
     return node
+
+
+def under_boundaries(node: Node) -> Node:
+    """What to store for `node`. A boundary stores its input, so storing it too would be a copy."""
+    node = under_reshapes(node)
+    while node.op is Op.BOUNDARY:
+        node = under_reshapes(node.inputs[0])
+    return node
+
+
+def _unbounded(node: Node) -> Node:
+    if under_reshapes(node).op is not Op.BOUNDARY:
+        return node
+    return build.reshape(under_boundaries(node), node.shape)
 
 
 def _from_empty(node: Node) -> Node:

@@ -47,6 +47,19 @@ def test_filled_outputs_come_from_one_run_whichever_is_read_first(device, first)
         assert_same(results[1 - first], expected[1 - first])
 
 
+def test_inputs_and_results_are_not_copied_again(device):
+    x = lm.asarray(np.arange(6, dtype=np.float32).reshape(2, 3))
+    turned = lm.contiguous(x.T)
+    result = axpy(2.0, turned, turned)
+    assert [kernel.name for kernel in lm.schedule(result).kernels] == ["copy", "axpy"]
+    assert result.tolist() == [[0, 9], [3, 12], [6, 15]]
+    values = lm.asarray([1, 6, 7], lm.int32)
+    results = histogram(values, shapes=[5, 3], grid=3, constants={"BINS": 5}, fill=0)
+    assert lm.schedule(*results).kernels[-1].name == "histogram"
+    lm.realize(*results)
+    assert [result.tolist() for result in results] == [[0, 2, 1, 0, 0], [2, 12, 14]]
+
+
 def test_workgroups_share_memory_on_a_grid_of_three_dimensions(device):
     a = np.arange(96, dtype=np.float32).reshape(3, 4, 8)
     expected = a.reshape(3, 4, 2, 4).swapaxes(1, 3).reshape(a.shape)

@@ -135,3 +135,40 @@ def test_asking_for_another_devices_plan_leaves_this_one_as_it_is(device):
     before = device.capabilities
     assert schedule(lm.ones(3) * 2).kernels[0].source
     assert device.capabilities is before
+
+
+def written(x):
+    x[0] = 7
+    return x
+
+
+STORED_ONCE = {
+    "transpose": (lambda x, stored: stored(x.T), 1),
+    "product": (lambda x, stored: stored(x @ x.T), 1),
+    "reshaped": (lambda x, stored: stored(x.T + 1).reshape(-1), 1),
+    "twice": (lambda x, stored: stored(stored(x.T).reshape(4, -1)), 1),
+    "twice, then read": (lambda x, stored: stored(stored(x.T)) + 1, 2),
+    "written to": (lambda x, stored: written(stored(x.T)), 2),
+    "buffer": (lambda x, stored: stored(x), 1),
+    "buffer, written to": (lambda x, stored: written(stored(x)), 2),
+}
+
+
+@pytest.mark.parametrize("name", STORED_ONCE)
+def test_a_contiguous_value_is_stored_once(device, rng, name):
+    function, kernels = STORED_ONCE[name]
+    array = rng.integers(9, size=(12, 20)).astype(np.float32)
+    x = lm.asarray(array)
+    result = function(x, lm.contiguous)
+    assert len(schedule(result).kernels) == kernels
+    np.testing.assert_array_equal(result.numpy(), function(array, np.array))
+    np.testing.assert_array_equal(x.numpy(), array)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_value_and_its_contiguous_form_do_not_share_storage(device, step):
+    value = lm.arange(6) * 2
+    stored = lm.contiguous(value)
+    lm.realize(*[value, stored][::step])
+    stored += 1
+    assert stored.tolist() == [1, 3, 5, 7, 9, 11] and value.tolist() == [0, 2, 4, 6, 8, 10]
