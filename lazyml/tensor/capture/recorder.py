@@ -141,10 +141,12 @@ class Recorder:
             trace.guards,
             fingerprint,
             closed,
-            expected=[
-                (x.entry_node.shape, x.entry_node.dtype, x.tensor._device, type(x.entry_history))
-                for x in others
-            ],
+            expected=(
+                [x.entry_node.shape for x in others],
+                [x.entry_node.dtype for x in others],
+                [x.tensor._device for x in others],
+                [type(x.entry_history) for x in others],
+            ),
             launcher=launcher,
             device=device,
             constants=constants,

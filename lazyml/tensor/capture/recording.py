@@ -7,7 +7,6 @@ import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from lazyml.errors import CaptureError
@@ -60,8 +59,19 @@ class Fingerprint(NamedTuple):
     data: list[tuple[Any, Origin | None]]
 
 
-#: What is checked of every input at every call, so it is gathered without running Python.
-_STATE = attrgetter("_node.shape", "_node.dtype", "_device", "_history.__class__")
+#: The shapes, dtypes, devices and types of history of some tensors.
+States = tuple[list[Shape], list[DType], list[Device], list[type]]
+
+
+def _states(tensors: list[Tensor]) -> States:
+    """Every call checks these of every weight. Four lists cost far less than a tuple for each."""
+    nodes = [tensor._node for tensor in tensors]
+    return (
+        [node.shape for node in nodes],
+        [node.dtype for node in nodes],
+        [tensor._device for tensor in tensors],
+        [type(tensor._history) for tensor in tensors],
+    )
 
 
 def _most_references(nodes: Sequence[object], positions: Iterable[int]) -> int:
@@ -86,8 +96,8 @@ class Recording:
     grads_seen: list[tuple[int, bool]]
     #: The inputs whose `grad` is an input too.
     grad_owners: list[int]
-    #: The shape, dtype, device and type of history of each input that is no argument.
-    expected: list[tuple[Shape, DType, Device, type]]
+    #: Those of the inputs that are no arguments.
+    expected: States
 
     launcher: Launcher | None
     device: Device
@@ -149,7 +159,8 @@ class Recording:
         for at, block_format in self.quantised:
             if inputs[at]._node.arg is not block_format:
                 return None
-        return inputs if list(map(_STATE, inputs[len(arguments) :])) == self.expected else None
+        others = inputs[len(arguments) :]
+        return None if others and _states(others) != self.expected else inputs
 
     def check_views(self, inputs: list[Tensor], arguments: int) -> None:
         """Inputs get separate placeholders, so a write to one must not show in another."""
