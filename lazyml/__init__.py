@@ -18,7 +18,6 @@ from lazyml.errors import (
     OutOfMemoryError,
 )
 from lazyml.inspect import profile, schedule, visualize
-from lazyml.io import load, save
 from lazyml.ir.dtypes import (
     DType,
     bfloat16,
@@ -47,6 +46,7 @@ from lazyml.tensor.gradcheck import gradcheck
 from lazyml.tensor.transforms import grad, value_and_grad
 
 if TYPE_CHECKING:
+    from lazyml.io import load, save
     from lazyml.ops.custom import custom_kernel
 
 __version__ = "0.1.0"
@@ -54,7 +54,9 @@ __array_api_version__ = ops.namespace.VERSIONS[-1]
 __array_namespace_info__ = ops.namespace.Info
 
 #: Packages that are imported at their first use, which keeps `import lazyml` quick.
-_PACKAGES = ("amp", "data", "distributed", "models", "nn", "onnx", "optim")
+_PACKAGES = ("amp", "data", "distributed", "io", "models", "nn", "onnx", "optim")
+#: Functions that are too, each with its module.
+_FUNCTIONS = {"custom_kernel": "ops.custom", "load": "io", "save": "io"}
 
 __all__ = [
     "CaptureError",
@@ -113,6 +115,11 @@ __all__ += ops.__all__
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"lazyml.{name}")
-    if name == "custom_kernel":  # it needs the code generator
-        return importlib.import_module("lazyml.ops.custom").custom_kernel
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module(f"lazyml.{_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'lazyml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """Packages that can need an extra are left out, so that `help` does not import them."""
+    return sorted({*globals(), *_FUNCTIONS, "io"})

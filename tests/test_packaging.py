@@ -48,8 +48,16 @@ def test_every_folder_of_source_is_a_listed_package():
 
 def test_importing_loads_no_driver_and_no_extra():
     heavy = {"vulkan", "slangpy", "pyopencl", "wgpu", "cuda", "torch", "onnx", "gguf", "mpi4py"}
-    heavy |= {"ml_dtypes", "lazyml.codegen.lowering"}  # slow to import
+    heavy |= {"ml_dtypes", "safetensors", "lazyml.codegen"}  # slow to import
     assert run_script(f"print(sorted({heavy} & sys.modules.keys()))")[0] == "[]\n"
+
+
+def test_names_that_load_at_their_first_use_are_listed_and_reachable():
+    script = """
+        print(sorted({*lm.__all__, "io"} - {*dir(lm)}))
+        print(lm.io.load is lm.load, callable(lm.schedule), callable(lm.custom_kernel))
+    """
+    assert run_script(script)[0] == "[]\nTrue True True\n"
 
 
 @pytest.mark.slow

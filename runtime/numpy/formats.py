@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lazyml.codegen.program import Define, Function, Return, Value
 from lazyml.ir import dtypes
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.dtypes import DType, Number
 from lazyml.runtime.numpy.conversion import Array
+
+if TYPE_CHECKING:
+    from lazyml.codegen.program import Function, Value
 
 #: Elements at a time, so that a function's hundred temporaries stay in the cache.
 _CHUNK = 1 << 13
@@ -60,6 +62,8 @@ def _function(name: str, operands: tuple[DType, ...], result: DType) -> Function
 
 def _run(function: Function, arguments: Sequence[Array]) -> Array:
     """For a function without branches, loops or memory."""
+    from lazyml.codegen.program import Define, Return
+
     known = dict(zip(function.parameters, arguments, strict=True))
 
     def array(value: Value) -> Array:
