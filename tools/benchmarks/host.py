@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -36,6 +38,18 @@ def _timed(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def _import_seconds() -> float:
+    """With bytecode, as `pip` leaves a package. Compiling the sources takes far longer."""
+    with tempfile.TemporaryDirectory() as bytecode:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+
+        def run() -> float:
+            return float(subprocess.check_output([sys.executable, "-c", _IMPORT], env=environment))
+
+        run()  # compiles
+        return _median(run, 5)
+
+
 def run_host() -> None:
     x, y = (lm.asarray(np.full(64, 0.5, np.float32)) for _ in range(2))
     build = _median(lambda: _timed(lambda: _chain(x, y, 1000))) / 1000
@@ -45,7 +59,7 @@ def run_host() -> None:
     captured = lm.capture(lambda a: _chain(a, y, 4))
     replay = _median(lambda: _timed(lambda: captured(x)), 200)
     print(f"replaying a capture           {replay * 1e6:7.2f} us  (must be at most 50)")
-    start_up = _median(lambda: float(subprocess.check_output([sys.executable, "-c", _IMPORT])), 5)
+    start_up = _import_seconds()
     print(f"import lazyml, over NumPy's   {start_up * 1e3:7.2f} ms  (must be at most 150)")
 
     for operations in (1_000, 10_000, 100_000):
