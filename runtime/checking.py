@@ -141,8 +141,7 @@ def _reference(
         return np.ndarray(node.shape, node.dtype.storage.dtype, slots[place.slot], place.offset)
 
     for step in plan.steps:
-        Interpreter().run(
-            step.kernel,
+        Interpreter().prepare(step.kernel)(
             list(map(array, step.kernel.inputs, step.reads)),
             [numbers[at] for at in step.scalars],
             list(map(array, step.kernel.outputs, step.writes)),

@@ -34,6 +34,7 @@ _override: ContextVar[Device | None] = ContextVar("default_device", default=None
 #: What `prefer` was given.
 _turn = 0
 _preferred: Device | None = None
+_has_backend = settings.watcher("BACKEND")
 
 
 def backend_module(name: str) -> ModuleType:
@@ -185,7 +186,7 @@ def get_device(device: DeviceLike | None = None) -> Device:
     if device is None:
         if chosen := _override.get() or _preferred:
             return chosen
-        name = settings.text("BACKEND")
+        name = _has_backend() and settings.text("BACKEND")
         return _named(name) if name else _automatic()
     if isinstance(device, Device):
         return device

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyml as lm
+from lazyml.runtime.numpy.functions import IMPLEMENTATIONS
 from tests.support.devices import BACKENDS, require
 
 settings.register_profile(
@@ -36,6 +37,18 @@ def vulkan():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def replace_on_numpy(monkeypatch):
+    """Swaps an elementwise function. Plans keep the one they found, so none may be reused."""
+
+    def replace(name, function):
+        monkeypatch.setitem(IMPLEMENTATIONS, name, function)
+        lm.empty_cache()
+
+    yield replace
+    lm.empty_cache()
 
 
 @pytest.hookimpl(wrapper=True)

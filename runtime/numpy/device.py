@@ -75,10 +75,14 @@ class NumpyDevice(Device):
 class _InterpretedPlan(Executable):
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self._plan = plan
-        self._interpreter = interpreter
         self._steps = [
-            (s, _layouts(s.kernel.inputs, s.reads), _layouts(s.kernel.outputs, s.writes))
-            for s in plan.steps
+            (
+                interpreter.prepare(step.kernel),
+                _layouts(step.kernel.inputs, step.reads),
+                step.scalars,
+                _layouts(step.kernel.outputs, step.writes),
+            )
+            for step in plan.steps
         ]
 
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
@@ -87,11 +91,10 @@ class _InterpretedPlan(Executable):
     def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
         times: list[float] = []
         try:
-            for step, reads, writes in self._steps:
+            for function, reads, places, writes in self._steps:
                 start = time.perf_counter()
-                numbers = [scalars[at] for at in step.scalars]
-                inputs, outputs = _arrays(reads, slots), _arrays(writes, slots)
-                self._interpreter.run(step.kernel, inputs, numbers, outputs)
+                numbers = [scalars[at] for at in places]
+                function(_arrays(reads, slots), numbers, _arrays(writes, slots))
                 times.append(time.perf_counter() - start)
         except BaseException as error:
             # A step stores its results last, so one that ran out of memory has changed nothing.

@@ -6,7 +6,7 @@ expressions, so that this back end is an independent check on those.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,95 +24,113 @@ from lazyml.schedule.kernel import Kernel
 
 _BIT_EXACT = ("where", "nextafter", "negative", "abs", "copysign", "signbit")
 
+#: Takes a kernel's inputs, its scalars and the outputs to fill. The output of an update or a
+#: scatter is the very array of its base.
+KernelFunction = Callable[[Sequence[Array], Sequence[Number], Sequence[Array]], None]
+
 
 class Interpreter:
     def __init__(self) -> None:
         #: Set when an index is out of range.
         self.fault = False
 
-    def run(
-        self,
-        kernel: Kernel,
-        inputs: Sequence[Array],
-        scalars: Sequence[Number],
-        outputs: Sequence[Array],
-    ) -> None:
-        """Fill `outputs`. That of an update or a scatter is the very array of its base."""
-        values: dict[Node, Any] = dict(zip(kernel.inputs, inputs, strict=True))
-        with np.errstate(all="ignore"):
-            for node, number in zip(kernel.scalars, scalars, strict=True):
-                values[node] = np.asarray(number).astype(node.dtype.dtype)
-            for node, spent in kernel.last_reads.items():
-                values[node] = self._evaluate(node, [values[s] for s in node.inputs])
-                for source in spent:
-                    del values[source]
-        results = [values[node] for node in kernel.outputs]
-        if len(results) > 1:
-            # One result may be a view of an input that another is about to overwrite.
-            results = [result if result.base is None else result.copy() for result in results]
-        for output, result in zip(outputs, results, strict=True):
-            output[...] = result  # NumPy copies nothing where both are the same memory
+    def prepare(self, kernel: Kernel) -> KernelFunction:
+        """Choose each node's function now: on small arrays that takes longer than calling it."""
+        steps = [
+            (node, self._function(node), node.inputs, spent)
+            for node, spent in kernel.last_reads.items()
+        ]
 
-    def _evaluate(self, node: Node, operands: list[Any]) -> Any:
-        dtype = node.dtype.storage.dtype
-        match node.op:
-            case Op.ELEMENTWISE:
-                return np.asarray(self._elementwise(node, operands), dtype)
-            case Op.CONSTANT:
-                return np.asarray(build.constant_value(node)).astype(dtype)
-            case Op.IOTA:
-                return np.arange(node.size, dtype=dtype)
-            case Op.VIEW:
-                return _view(node.arg, operands[0], operands[1:])
-            case Op.BOUNDARY:
-                return operands[0][...]
-            case Op.DEQUANTIZE:
-                values = decode_blocks(node.arg, operands[0], node.size)
-                return values.astype(dtype, copy=False).reshape(node.shape)
-            case Op.CONCAT:
-                return np.concatenate(operands, node.arg)
-            case Op.GATHER:
-                return np.asarray(operands[0][_addresses(node.arg, node.shape, operands[1:])])
-            case Op.REDUCE:
-                return _reduce(node.arg.combine, operands[0], node.arg.axes)
-            case Op.SCAN:
-                source = _widened(operands[0], node.arg.combine)
-                ufunc = getattr(np, node.arg.combine)
-                return ufunc.accumulate(source, node.arg.axes[0], source.dtype).astype(dtype)
-            case Op.SORT:
-                cuts = range(node.arg.wanted, node.shape[-1], node.arg.wanted)
-                return np.concatenate([np.sort(run) for run in np.split(operands[0], cuts, -1)], -1)
-            case Op.CUSTOM:
-                return run_custom(node.arg, operands)
-            case Op.RESULT:
-                return operands[0][node.arg]
-            case Op.UPDATE:
-                _view(node.arg, operands[0], operands[2:])[...] = operands[1]
-                return operands[0]
-            case Op.SCATTER:
-                return _scatter(node.arg, operands[0], operands[1], operands[2:])
-            case Op.MATMUL:
-                return np.matmul(*map(_computable, operands)).astype(dtype, copy=False)
-        raise NotImplementedError(f"the NumPy back end cannot run {node.label}")
+        def run(
+            inputs: Sequence[Array], scalars: Sequence[Number], outputs: Sequence[Array]
+        ) -> None:
+            values: dict[Node, Any] = dict(zip(kernel.inputs, inputs, strict=True))
+            value_of = values.__getitem__
+            with np.errstate(all="ignore"):
+                for node, number in zip(kernel.scalars, scalars, strict=True):
+                    values[node] = np.asarray(number).astype(node.dtype.dtype)
+                for node, function, sources, spent in steps:
+                    values[node] = function(*map(value_of, sources))
+                    for source in spent:
+                        del values[source]
+            results = list(map(value_of, kernel.outputs))
+            if len(results) > 1:
+                # One result may be a view of an input that another is about to overwrite.
+                results = [result if result.base is None else result.copy() for result in results]
+            for output, result in zip(outputs, results, strict=True):
+                output[...] = result  # NumPy copies nothing where both are the same memory
 
-    def _elementwise(self, node: Node, operands: list[Array]) -> Any:
-        if node.dtype.is_format or node.inputs[-1].dtype.is_format:
-            sources = [source.dtype for source in node.inputs]
-            return formats.evaluate(node.arg, operands, sources, node.dtype)
+        return run
+
+    def _function(self, node: Node) -> Callable[..., Any]:
+        if node.op is not Op.ELEMENTWISE:
+            return lambda *operands: _evaluate(node, operands)
+        function, dtype = self._elementwise(node), node.dtype.storage.dtype
+        return lambda *operands: np.asarray(function(*operands), dtype)
+
+    def _elementwise(self, node: Node) -> Callable[..., Any]:
+        sources = [source.dtype for source in node.inputs]
+        if node.dtype.is_format or sources[-1].is_format:
+            return lambda *operands: formats.evaluate(node.arg, operands, sources, node.dtype)
         match node.arg:
             case "cast":
-                return cast(_computable(operands[0]), node.dtype.dtype)
+                return lambda x: cast(_computable(x), node.dtype.dtype)
             case "bitcast":
-                return operands[0].view(node.dtype.dtype)
+                return lambda x: x.view(node.dtype.dtype)
             case "check_index":
-                index, extent = operands[0], operands[1].astype(np.int64)
-                inside = (index < extent) & (index >= -extent)
-                self.fault |= not inside.all()
-                index = index.astype(np.int64)
-                return np.where(inside, np.where(index < 0, index + extent, index), 0)
-            case name if name in _BIT_EXACT:
-                return IMPLEMENTATIONS[name](*operands)
-        return IMPLEMENTATIONS[node.arg](*map(_computable, operands))
+                return self._check_index
+        function = IMPLEMENTATIONS[node.arg]
+        if node.arg in _BIT_EXACT or all(source.itemsize != 2 for source in sources):
+            return function
+        return lambda *operands: function(*map(_computable, operands))
+
+    def _check_index(self, index: Array, extent: Array) -> Array:
+        extent = extent.astype(np.int64)
+        inside = (index < extent) & (index >= -extent)
+        self.fault |= not inside.all()
+        index = index.astype(np.int64)
+        return np.where(inside, np.where(index < 0, index + extent, index), 0)
+
+
+def _evaluate(node: Node, operands: Sequence[Any]) -> Any:
+    dtype = node.dtype.storage.dtype
+    match node.op:
+        case Op.CONSTANT:
+            return np.asarray(build.constant_value(node)).astype(dtype)
+        case Op.IOTA:
+            return np.arange(node.size, dtype=dtype)
+        case Op.VIEW:
+            return _view(node.arg, operands[0], operands[1:])
+        case Op.BOUNDARY:
+            return operands[0][...]
+        case Op.DEQUANTIZE:
+            values = decode_blocks(node.arg, operands[0], node.size)
+            return values.astype(dtype, copy=False).reshape(node.shape)
+        case Op.CONCAT:
+            return np.concatenate(operands, node.arg)
+        case Op.GATHER:
+            return np.asarray(operands[0][_addresses(node.arg, node.shape, operands[1:])])
+        case Op.REDUCE:
+            return _reduce(node.arg.combine, operands[0], node.arg.axes)
+        case Op.SCAN:
+            source = _widened(operands[0], node.arg.combine)
+            ufunc = getattr(np, node.arg.combine)
+            return ufunc.accumulate(source, node.arg.axes[0], source.dtype).astype(dtype)
+        case Op.SORT:
+            cuts = range(node.arg.wanted, node.shape[-1], node.arg.wanted)
+            return np.concatenate([np.sort(run) for run in np.split(operands[0], cuts, -1)], -1)
+        case Op.CUSTOM:
+            return run_custom(node.arg, operands)
+        case Op.RESULT:
+            return operands[0][node.arg]
+        case Op.UPDATE:
+            _view(node.arg, operands[0], operands[2:])[...] = operands[1]
+            return operands[0]
+        case Op.SCATTER:
+            return _scatter(node.arg, operands[0], operands[1], operands[2:])
+        case Op.MATMUL:
+            return np.matmul(*map(_computable, operands)).astype(dtype, copy=False)
+    raise NotImplementedError(f"the NumPy back end cannot run {node.label}")
 
 
 def _computable(x: Array) -> Array:

@@ -2,8 +2,7 @@
 
 import pytest
 
-import lazyml as lm
-from lazyml.runtime.numpy import interpreter
+from lazyml.runtime.numpy.functions import IMPLEMENTATIONS
 from tests.support import fuzz
 
 
@@ -31,10 +30,9 @@ def test_gradients_are_those_of_pytorch(device):
     check_seeds(range(80 if device == "numpy:0" else 6), str(device), "plain", "gradients")
 
 
-def test_a_fault_is_found_and_shrunk_to_a_few_lines(monkeypatch):
-    right = interpreter.IMPLEMENTATIONS["subtract"]
-    monkeypatch.setitem(interpreter.IMPLEMENTATIONS, "subtract", lambda a, b: right(b, a))
-    lm.empty_cache()
+def test_a_fault_is_found_and_shrunk_to_a_few_lines(replace_on_numpy):
+    right = IMPLEMENTATIONS["subtract"]
+    replace_on_numpy("subtract", lambda a, b: right(b, a))
 
     def fails(source):
         return isinstance(fuzz.difference(source, "numpy"), AssertionError)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import lazyml as lm
-from lazyml.runtime.numpy import interpreter
 from tests.support.devices import require
 from tests.support.processes import run_script
 
@@ -111,16 +110,15 @@ def test_a_lost_webgpu_device_raises_at_any_use_and_the_process_exits_cleanly():
     run_script(script)
 
 
-def test_an_update_that_fails_partway_on_the_host_is_never_applied_twice(monkeypatch):
+def test_an_update_that_fails_partway_on_the_host_is_never_applied_twice(replace_on_numpy):
     def fail(*_):
         raise MemoryError
 
     x = lm.asarray(np.ones((4, 4), np.float32))
     x[0] += 1
     y = lm.exp(x @ x)
-    with monkeypatch.context() as patch:
-        patch.setitem(interpreter.IMPLEMENTATIONS, "exp", fail)
-        with pytest.raises(lm.OutOfMemoryError):
-            lm.realize(x, y)
+    replace_on_numpy("exp", fail)
+    with pytest.raises(lm.OutOfMemoryError):
+        lm.realize(x, y)
     with pytest.raises(lm.DeviceError, match="value is lost"):
         x.numpy()
