@@ -4,6 +4,7 @@ import pytest
 
 from lazyml.runtime.numpy.functions import IMPLEMENTATIONS
 from tests.support import fuzz
+from tests.support.fuzz.running import InvalidProgramError
 
 
 def check_seeds(seeds, backend, setup, flavour="values", length=12):
@@ -28,6 +29,30 @@ def test_a_device_gives_the_values_of_numpy(device, setup):
 
 def test_gradients_are_those_of_pytorch(device):
     check_seeds(range(80 if device == "numpy:0" else 6), str(device), "plain", "gradients")
+
+
+def test_a_gradient_that_float32_cannot_reach_is_not_compared():
+    # Every element ties for the minimum, and their rounded shares of its gradient should cancel.
+    source = """
+        shift = leaf(data(1, (1, 1), 'float32'))
+        x = shift + data(2, (3, 8200), 'float32') * 0
+        y = x - xp.min(x, axis=(0, 1), keepdims=True)
+        compare(gradients(xp.sum(xp.sin(y + 1) * data(3, (3, 8200), 'float32', 1, 2000)), shift))
+    """
+    with pytest.raises(InvalidProgramError, match="InexactError"):
+        fuzz.check(source, "numpy")
+
+
+def test_a_gradient_that_is_slightly_wrong_is_found(replace_on_numpy):
+    source = """
+        x = leaf(data(1, (3, 8200), 'float32'))
+        compare(gradients(xp.sum(xp.sin(x)), x))
+    """
+    fuzz.check(source, "numpy")
+    right = IMPLEMENTATIONS["cos"]
+    replace_on_numpy("cos", lambda x: right(x) * 1.0002)
+    with pytest.raises(AssertionError, match="gradient 0"):
+        fuzz.check(source, "numpy")
 
 
 def test_a_fault_is_found_and_shrunk_to_a_few_lines(replace_on_numpy):

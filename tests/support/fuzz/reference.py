@@ -2,7 +2,8 @@
 
 Programs keep to whole numbers that their dtypes hold exactly, so that neither the order of a sum
 nor a fused multiply-add changes a result, and values are compared with no tolerance at all. The
-NumPy side raises `InexactError` for a program that leaves those bounds.
+NumPy side raises `InexactError` for a program that leaves those bounds. Gradients are not whole, so
+they have a tolerance, and the same error refuses a program for which PyTorch's float32 misses it.
 """
 
 import types
@@ -94,12 +95,24 @@ def numpy_names(read):
     }
 
 
-def run_torch(code):
-    """The gradients of a program, computed in float64."""
+def gradient_tolerance(gradients):
+    return 1e-4 * max([1, *(np.abs(gradient).max(initial=0) for gradient in gradients)])
+
+
+def torch_gradients(code):
+    """The gradients of a program in float64, unless cancellation puts them beyond float32."""
+    wide, narrow = _run_torch(code, "float64"), _run_torch(code, "float32")
+    tolerance = gradient_tolerance(wide)
+    if any((np.abs(a - b) > tolerance).any() for a, b in zip(wide, narrow, strict=True)):
+        raise InexactError
+    return wide
+
+
+def _run_torch(code, precision):
     import torch
 
     def kind(dtype):
-        return {"float32": torch.float64, "bool": torch.bool}.get(dtype, torch.int64)
+        return getattr(torch, {"float32": precision, "bool": "bool"}.get(dtype, "int64"))
 
     def reduction(function):
         return lambda x, axis=None, keepdims=False: function(

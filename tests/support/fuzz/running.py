@@ -9,7 +9,7 @@ import numpy as np
 import lazyml as lm
 from lazyml.runtime import compiled
 from tests.support.devices import LOW_LIMITS, require, variant
-from tests.support.fuzz.reference import host_data, numpy_names, run_torch
+from tests.support.fuzz.reference import gradient_tolerance, host_data, numpy_names, torch_gradients
 
 #: plain: the device as it is. limited: it claims very low limits, and to be parallel, so that even
 #: NumPy gets a GPU's plans. generic: every kernel takes its sizes as arguments.
@@ -70,7 +70,7 @@ def expectations(source):
     try:
         with np.errstate(all="ignore"):
             exec(source, numpy_names(values.append))
-        return values, run_torch(source) if "gradients(" in source else []
+        return values, torch_gradients(source) if "gradients(" in source else []
     except (ArithmeticError, IndexError, NameError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidProgramError(repr(error)) from error
 
@@ -79,6 +79,7 @@ def check(source, backend, setup="plain"):
     """Assert that lazyml runs a program as the oracles do, with new and then cached plans."""
     source = textwrap.dedent(source)
     values, gradients = expectations(source)
+    tolerance = gradient_tolerance(gradients)
     for attempt in ("first", "second"):
         with _set_up(backend, setup):
             found_values, found_gradients = _run_lazyml(compile(source, "<program>", "exec"))
@@ -87,9 +88,8 @@ def check(source, backend, setup="plain"):
             np.testing.assert_array_equal(found, wanted, where, strict=True)
         for number, (found, wanted) in enumerate(zip(found_gradients, gradients, strict=True)):
             where = f"gradient {number} of the {attempt} run"
-            scale = max(1, *(np.abs(gradient).max(initial=0) for gradient in gradients))
             assert found.shape == wanted.shape, where
-            np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-4 * scale, err_msg=where)
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance, err_msg=where)
 
 
 def difference(source, backend, setup="plain"):
