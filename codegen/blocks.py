@@ -61,7 +61,9 @@ def decode_element(
         place = shift & 15
         code = word >> (shift & 16) & builder.coerce(mask) << place
     bias = _BIAS_BITS - (place << 23)
-    steps = (code | bias).bitcast(dtypes.float32) - (bias.bitcast(dtypes.float32) + format.zero)
+    # An instruction holds one constant. With the bias in a register, one masks and adds it.
+    biased = code | builder.disguised(bias)
+    steps = biased.bitcast(dtypes.float32) - (bias.bitcast(dtypes.float32) + format.zero)
     scale = factor("scale", "group_scale")
     in_product = builder.kernel.leader is not None and builder.kernel.leader.op is Op.MATMUL
     if in_product and node.dtype is dtypes.float16 and entries.keys() <= {"low", "high", "scale"}:

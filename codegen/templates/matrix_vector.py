@@ -54,9 +54,14 @@ def choose(product: Product, few: Factor, matrix: Factor) -> Tiling:
     teams = choose_teams(builder, outers, vectors, True)
     size, count, lines = teams.size, teams.count, 1
     if not builder.generic and outers >= 4 * limits.compute_units:
-        size = min(size, 32 if vectors <= 256 else 128)
+        if any(node.op is Op.REDUCE for node in builder.kernel.nodes):
+            # Every team repeats a folded norm, so there are fewer and larger ones.
+            size, per_unit = min(power_of_two_above(vectors), 128, teams.threads), 4
+        else:
+            size, per_unit = min(size, 32 if vectors <= 256 else 128), 8
         count = max(1, min(128, teams.threads) // size)
-        lines = power_of_two_below(min(outers // (8 * limits.compute_units), 4 // few.extent))
+        lines = min(outers // (per_unit * limits.compute_units), 4 // few.extent)
+        lines = power_of_two_below(lines)
     if size > limits.subgroup_size > 1:
         count = 1
     return Tiling(size, count, lines, width, 2 if limits.emulated else 4)
