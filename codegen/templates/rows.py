@@ -26,6 +26,10 @@ from lazyml.ir.node import Node, Op
 _MAX_KEPT = 32
 #: Vectors that a thread has in flight, which it takes to saturate memory.
 _IN_FLIGHT = 4
+#: The same for single elements, with some to spare for a row that just passes a power of two.
+_SINGLES_IN_FLIGHT = 20
+#: The bytes that memory moves at the least.
+_SECTOR = 32
 _COLUMN = "column"
 
 
@@ -49,6 +53,22 @@ def choose_teams(builder: KernelBuilder, rows: int, vectors: int, adjacent: bool
     count = min(power_of_two_above(rows), 32 if rows >= 32 * limits.compute_units else 8, threads)
     size = 1 if busy and vectors <= 4 * _IN_FLIGHT else min(size, threads // count)
     return Teams(builder, size, min(power_of_two_above(rows), threads // size), False)
+
+
+def _for_single_loads(default: Teams, frame: Frame) -> Teams:
+    """Smaller teams for many rows that cannot be loaded in vectors."""
+    builder, length = default.builder, frame.length
+    if builder.generic or frame.rows * length < 8192 * builder.capabilities.compute_units:
+        return default
+    kernel = builder.kernel
+    per_sector = _SECTOR // max(node.dtype.itemsize for node in (*kernel.inputs, *kernel.outputs))
+    # The cache gathers what a team reads piecemeal, but not what it writes.
+    if any(node.size > frame.rows for node in kernel.outputs):
+        least = min(power_of_two_below(length), per_sector)
+    else:
+        least = 1 if length <= per_sector else 4
+    size = min(max(power_of_two_above(-(-length // _SINGLES_IN_FLIGHT)), least), default.size)
+    return Teams(builder, size, max(1, min(128, default.threads) // size), True)
 
 
 class _Shape(NamedTuple):
@@ -94,7 +114,10 @@ class _RowKernel:
         self.row_width = 1 if self.along else self.width
         self.rows = self.frame.rows // self.row_width
         self.vectors = self.frame.length * self.row_width // self.width
-        self.teams = tuned(choose_teams(builder, self.rows, self.vectors, self.along), self.vectors)
+        teams = choose_teams(builder, self.rows, self.vectors, self.along)
+        if self.along and self.width == 1:
+            teams = _for_single_loads(teams, self.frame)
+        self.teams = tuned(teams, self.vectors)
         self.steps = -(-self.vectors // self.teams.size)
         self.keeps = not builder.generic and self.steps * self.width <= _MAX_KEPT
 
