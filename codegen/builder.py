@@ -200,8 +200,8 @@ class Builder:
 
     # Memory
 
-    def local(self, name: str, type: Type, length: int | None = None) -> Memory:
-        memory = Memory(name, type, "local", length)
+    def local(self, name: str, type: Type, length: int | None = None, lanes: int = 1) -> Memory:
+        memory = Memory(name, type, "local", length, lanes)
         self.emit(Declare(memory))
         return memory
 

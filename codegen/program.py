@@ -40,7 +40,7 @@ class Memory:
     space: Literal["buffer", "shared", "local"]
     #: In elements. None for a buffer, and for a local that is a single variable.
     length: int | None = None
-    #: The widest vector in which a shared array is accessed.
+    #: The widest vector in which a shared array is accessed; the only one, for a thread's array.
     lanes: int = 1
     writable: bool = True
     #: Whether another argument may be the same buffer.

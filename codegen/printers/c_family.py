@@ -130,7 +130,7 @@ class CPrinter(Printer):
 
     def pointer(self, memory: Memory, stored: Type, lanes: int = 1) -> str:
         """A memory as an array of `stored` vectors."""
-        if stored == memory.type and lanes == 1:
+        if stored == memory.type and (lanes == 1 or memory.space == "local"):
             return self.name(memory)
         return f"(({self.pointer_type(memory, stored, lanes)}){self.name(memory)})"
 
@@ -158,8 +158,8 @@ class CPrinter(Printer):
         return f"({self.type(result)})({text})"
 
     def declare(self, memory: Memory) -> None:
-        length = "" if memory.length is None else f"[{memory.length}]"
-        self.line(f"{self.type(memory.type)} {self.name(memory)}{length};")
+        length = "" if memory.length is None else f"[{memory.length // memory.lanes}]"
+        self.line(f"{self.type(memory.type, memory.lanes)} {self.name(memory)}{length};")
 
     def store(self, statement: Store) -> None:
         value, stored = statement.value, statement.stored

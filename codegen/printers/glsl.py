@@ -181,8 +181,8 @@ class _GlslPrinter(Printer):
         return f"{array}[{self.bare(index)}]"
 
     def declare(self, memory: Memory) -> None:
-        length = "" if memory.length is None else f"[{memory.length}]"
-        self.line(f"{self._type(memory.type)} {self.name(memory)}{length};")
+        length = "" if memory.length is None else f"[{memory.length // memory.lanes}]"
+        self.line(f"{self._type(memory.type, memory.lanes)} {self.name(memory)}{length};")
 
     def store(self, statement: Store) -> None:
         value, stored = statement.value, statement.stored

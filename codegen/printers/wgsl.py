@@ -141,8 +141,8 @@ class _WgslPrinter(Printer):
         return f"({text})" if value.op == "invert" and value in self._nested else text
 
     def declare(self, memory: Memory) -> None:
-        name = _type(memory.type)
-        whole = name if memory.length is None else f"array<{name}, {memory.length}>"
+        name, length = _type(memory.type, memory.lanes), memory.length
+        whole = name if length is None else f"array<{name}, {length // memory.lanes}>"
         self.line(f"var {self.name(memory)}: {whole};")
 
     def store(self, statement: Store) -> None:

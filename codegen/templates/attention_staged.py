@@ -17,7 +17,7 @@ from lazyml.codegen.templates.attention_loads import RUN, read_words
 from lazyml.codegen.templates.attention_problem import Lines, Problem
 from lazyml.codegen.templates.attention_tiles import Coming, Grid, Sums
 from lazyml.codegen.templates.attention_whole import WholeTiles
-from lazyml.codegen.templates.matmul_workgroup import aligned
+from lazyml.codegen.templates.strided import aligned
 from lazyml.ir import dtypes
 from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node

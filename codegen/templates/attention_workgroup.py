@@ -9,7 +9,7 @@ from lazyml.codegen.storage import narrowed
 from lazyml.codegen.templates.attention_problem import Lines, Problem
 from lazyml.codegen.templates.attention_tiles import Grid, Sums
 from lazyml.codegen.templates.attention_whole import WholeTiles
-from lazyml.codegen.templates.matmul_workgroup import aligned, as_matrix
+from lazyml.codegen.templates.strided import aligned, as_matrix
 from lazyml.ir import dtypes, index
 from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node

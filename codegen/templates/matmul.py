@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lazyml.codegen.context import KernelBuilder
-from lazyml.codegen.templates import matmul_registers, matmul_subgroup, matmul_workgroup
+from lazyml.codegen.templates import matmul_registers, matmul_subgroup
 from lazyml.codegen.templates.matrix_vector import matrix_vector
 from lazyml.codegen.templates.product import Product
 from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
-Tiling = matmul_workgroup.Tiling | matmul_subgroup.Tiling | matmul_registers.Tiling
+Tiling = matmul_subgroup.Tiling | matmul_registers.Tiling
 
 
 def matmul(builder: KernelBuilder) -> None:
@@ -16,14 +16,8 @@ def matmul(builder: KernelBuilder) -> None:
     if min(product.rows, product.columns) <= MAX_VECTOR_ROWS:
         matrix_vector(product)
         return
-    default: Tiling = (
-        matmul_workgroup.choose(product)
-        or matmul_subgroup.choose(product)
-        or matmul_registers.choose(product)
-    )
+    default: Tiling = matmul_subgroup.choose(product) or matmul_registers.choose(product)
     match tiling := builder.choose(default, lambda: _variants(product)):
-        case matmul_workgroup.Tiling():
-            matmul_workgroup.build(product, tiling)
         case matmul_subgroup.Tiling():
             matmul_subgroup.build(product, tiling)
         case matmul_registers.Tiling():
@@ -32,6 +26,7 @@ def matmul(builder: KernelBuilder) -> None:
 
 def _variants(product: Product) -> list[Tiling]:
     """Plain arithmetic is among them even beside matrix units, which some cards run slowly."""
-    units: list[Tiling] = [*matmul_workgroup.variants(product), *matmul_subgroup.variants(product)]
+    units = matmul_subgroup.variants(product)
     plain = [matmul_registers.choose(product)] if units else matmul_registers.variants(product)
-    return [tiling for tiling in (*units, *plain) if product.is_plausible(*tiling[:2])]
+    tilings: list[Tiling] = [*units, *plain]
+    return [tiling for tiling in tilings if product.is_plausible(*tiling[:2])]

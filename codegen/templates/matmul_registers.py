@@ -14,7 +14,6 @@ from lazyml.codegen import storage
 from lazyml.codegen.builder import Builder, all_of
 from lazyml.codegen.evaluate import LANE
 from lazyml.codegen.program import Memory, Operand, Value
-from lazyml.codegen.templates.prefetch import zeros_unless
 from lazyml.codegen.templates.product import Factor, Product, multiply_add
 from lazyml.ir import index
 
@@ -123,10 +122,10 @@ class _Slab:
             )
             if address := evaluator.vector_address(node, at(index.variable(LANE, width)), width):
                 inside = all_of(inside, evaluator.guard(address.conditions))
-            with (
-                zeros_unless(builder, inside, self.fetched, load * width, width),
-                evaluator.lanes(width) as lane,
-            ):
+            # Selecting between a loaded value and zero would make the thread wait for the load.
+            for number in range(0 if inside is None else width):
+                builder.store(self.fetched, load * width + number, 0)
+            with builder.when(inside), evaluator.lanes(width) as lane:
                 if address:
                     value = evaluator.load(address._replace(conditions=()))
                 else:

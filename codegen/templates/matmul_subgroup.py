@@ -1,26 +1,23 @@
 """Half-precision matmul on the matrix units, through tiles that a subgroup holds.
 
-Operands pass through shared memory in runs of 16 bytes, in whichever orientation they have in their
-buffers. They are loaded by the evaluator, so any view will do, the patches of a convolution too.
-Where the device can, whole runs are copied several steps ahead, and never pass through registers.
+Operands pass through shared memory. Where the device can, they are copied there several steps
+ahead, and never pass through registers. The workgroup tiles of `NV_cooperative_matrix2` would gain
+nothing: NVIDIA's driver 580 makes the same loop of them, and the result could not reuse its memory.
 """
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from lazyml.codegen import storage
-from lazyml.codegen.builder import all_of
-from lazyml.codegen.evaluate import LANE, Coordinates, vector_position
-from lazyml.codegen.program import AwaitCopies, Copy, Memory, Operand, Placement, Tile, Value
-from lazyml.codegen.templates.prefetch import fetch_words
-from lazyml.codegen.templates.product import Factor, Product
-from lazyml.ir import dtypes, index
+from lazyml.codegen.program import AwaitCopies, Operand, Placement, Tile, Value
+from lazyml.codegen.storage import narrowed
+from lazyml.codegen.templates import tile_epilogue
+from lazyml.codegen.templates.product import Product
+from lazyml.codegen.templates.slabs import RUN, Slab, whole_width
+from lazyml.codegen.templates.tile_epilogue import Sums
+from lazyml.ir import dtypes
 from lazyml.ir.capabilities import MatrixUnit
-from lazyml.ir.index import Index
 
 
 class Tiling(NamedTuple):
@@ -34,18 +31,24 @@ class Tiling(NamedTuple):
     asynchronous: bool = False
 
 
-#: With the rate of each on a full device, as measured on an NVIDIA H200.
+#: With about the rate of each on a full NVIDIA H200.
 TILINGS = {
     Tiling(128, 128, 64, 2, 2, asynchronous=True): 1.25,
     Tiling(128, 128, 64, 2, 2, buffers=1): 1.0,
-    Tiling(128, 128, 32, 2, 2, buffers=1): 0.9,
-    Tiling(64, 128, 64, 2, 2, buffers=1): 0.9,
-    Tiling(192, 64, 64, 2, 2, buffers=1): 0.83,
-    Tiling(64, 192, 64, 2, 2, buffers=1): 0.83,
-    Tiling(128, 64, 64, 2, 2, buffers=1): 0.82,
-    Tiling(64, 64, 64, 2, 2): 0.72,
-    Tiling(32, 32, 64, 2, 2): 0.35,
-    Tiling(32, 32, 32, 2, 2, buffers=1): 0.25,
+    Tiling(128, 96, 64, 2, 2, buffers=1): 0.86,
+    Tiling(128, 128, 32, 2, 2, buffers=1): 0.85,
+    Tiling(192, 64, 64, 4, 1, buffers=1): 0.84,
+    Tiling(64, 192, 64, 1, 4, buffers=1): 0.82,
+    Tiling(64, 128, 64, 2, 2, buffers=1): 0.77,
+    Tiling(128, 64, 64, 2, 2, buffers=1): 0.77,
+    Tiling(64, 64, 64, 2, 2): 0.6,
+    Tiling(32, 32, 64, 2, 2): 0.3,
+    Tiling(32, 32, 32, 2, 2, buffers=1): 0.2,
+}
+#: A tile that has a compute unit to itself waits for memory at every step, so it takes fewer.
+_DEEPER = {
+    Tiling(64, 64, 64, 2, 2): Tiling(64, 64, 128, 2, 2, buffers=1),
+    Tiling(32, 32, 64, 2, 2): Tiling(32, 32, 256, 2, 2, buffers=1),
 }
 _OTHER_TILINGS = [
     Tiling(128, 256, 64, 2, 4, buffers=3, asynchronous=True),
@@ -53,24 +56,34 @@ _OTHER_TILINGS = [
     Tiling(128, 128, 64, 2, 2, buffers=3, asynchronous=True),
     Tiling(64, 64, 64, 2, 2, buffers=4, asynchronous=True),
     Tiling(128, 128, 64, 2, 4, buffers=1),
+    Tiling(96, 128, 64, 2, 2, buffers=1),
     Tiling(128, 128, 32, 2, 2),
     Tiling(128, 256, 32, 2, 4, buffers=1),
     Tiling(256, 64, 32, 4, 1, buffers=1),
     Tiling(64, 256, 32, 1, 4, buffers=1),
     Tiling(64, 128, 32, 2, 2),
 ]
-#: Half-precision numbers in 16 bytes.
-_RUN = 8
 
 
-def _shared_bytes(tiling: Tiling, unit: MatrixUnit) -> int:
-    slabs = sum(
-        max(extent * (tiling.depth + _RUN), tiling.depth * (extent + _RUN))
-        for extent in (tiling.rows, tiling.columns)
-    )
-    subgroups = tiling.subgroups_down * tiling.subgroups_across
-    spill = 0 if tiling.asynchronous else 4 * subgroups * unit.rows * unit.columns
-    return 2 * tiling.buffers * slabs + spill
+def _slab_bytes(product: Product, tiling: Tiling) -> int:
+    lines = [
+        (extent, tiling.depth) if factor.runs_along_depth else (tiling.depth, extent)
+        for extent, factor in ((tiling.rows, product.left), (tiling.columns, product.right))
+    ]
+    return 2 * tiling.buffers * sum(count * (length + RUN) for count, length in lines)
+
+
+def _sums(product: Product, tiling: Tiling, unit: MatrixUnit) -> Sums:
+    """As many rows of the result as fit where the slabs were, and a unit's for each subgroup."""
+    narrows = product.builder.capabilities.tile_functions
+    whole = Sums(product.node.dtype if narrows else dtypes.float32, tiling.rows, tiling.columns)
+    least, room = tiling.subgroups_down * unit.rows, _slab_bytes(product, tiling)
+    choices = [whole._replace(rows=n) for n in range(tiling.rows, 0, -least) if not tiling.rows % n]
+    return next((sums for sums in choices if sums.nbytes <= room), choices[-1])
+
+
+def _shared_bytes(product: Product, tiling: Tiling, unit: MatrixUnit) -> int:
+    return max(_slab_bytes(product, tiling), _sums(product, tiling, unit).nbytes)
 
 
 def choose(product: Product) -> Tiling | None:
@@ -81,11 +94,18 @@ def choose(product: Product) -> Tiling | None:
     if limits.emulated:
         return Tiling(2 * unit.rows, 4 * unit.columns, unit.depth, 2, 2)
     fitting = {tiling: rate for tiling, rate in TILINGS.items() if _fits(product, tiling)}
-    return product.fastest(fitting) if fitting else None
+    if not fitting:
+        return None
+    tiling = product.fastest(fitting)
+    deeper = _DEEPER.get(tiling, tiling)
+    alone = product.tiles(tiling.rows, tiling.columns) <= limits.compute_units
+    pays = alone and product.depth >= 3 * deeper.depth and _fits(product, deeper)
+    return deeper if pays else tiling
 
 
 def variants(product: Product) -> list[Tiling]:
-    return [tiling for tiling in (*TILINGS, *_OTHER_TILINGS) if _fits(product, tiling)]
+    tilings = (*TILINGS, *_DEEPER.values(), *_OTHER_TILINGS)
+    return [tiling for tiling in tilings if _fits(product, tiling)]
 
 
 def _fits(product: Product, tiling: Tiling) -> bool:
@@ -96,137 +116,15 @@ def _fits(product: Product, tiling: Tiling) -> bool:
         unit is not None
         and threads <= limits.max_workgroup_size
         and tiling.rows * tiling.columns <= 128 * threads  # accumulators must fit registers
-        and _shared_bytes(tiling, unit) <= limits.max_shared_bytes
+        and _shared_bytes(product, tiling, unit) <= limits.max_shared_bytes
         and (not tiling.asynchronous or _can_copy(product))
     )
 
 
 def _can_copy(product: Product) -> bool:
     return product.builder.capabilities.asynchronous_copies and all(
-        _whole_width(product, factor) == _RUN for factor in (product.left, product.right)
+        whole_width(product, factor) == RUN for factor in (product.left, product.right)
     )
-
-
-def _whole_width(product: Product, factor: Factor) -> int | None:
-    """The longest part of a run that is one load."""
-    along_depth = factor.runs_along_depth
-    extent = factor.depth if along_depth else factor.extent
-    batch = index.unravel(index.variable("batch", product.batches), product.node.shape[:-2])
-    for width in (width for width in (8, 4, 2, 1) if extent % width == 0):
-        run = index.variable("run", extent // width) * width + index.variable(LANE, width)
-        line = index.variable("line", factor.extent if along_depth else factor.depth)
-        at = factor.at(batch, *((line, run) if along_depth else (run, line)))
-        address = product.evaluator.vector_address(factor.node, at, width)
-        if address and vector_position(address, width) is not None:
-            return width
-    return None
-
-
-class _Slab:
-    """One operand's part of a step. A run of padding per line spreads lines over the banks."""
-
-    def __init__(
-        self, product: Product, factor: Factor, first: Value, tiling: Tiling, threads: int
-    ) -> None:
-        builder = self.builder = product.builder
-        self.product, self.factor, self.first, self.threads = product, factor, first, threads
-        self.tile = (tiling.rows if factor.is_left else tiling.columns, tiling.depth)
-        self.along_depth = factor.runs_along_depth
-        self.lines, length = self.tile if self.along_depth else self.tile[::-1]
-        self.runs = length // _RUN
-        self.pitch = length + _RUN
-        self.loads = -(-self.lines * self.runs // threads)
-        # Failing a whole load, a part of a run at least stays inside the operand.
-        extent = factor.depth if self.along_depth else factor.extent
-        self.width = _whole_width(product, factor) or math.gcd(extent, _RUN)
-        side = "left" if factor.is_left else "right"
-        words = tiling.buffers * self.lines * self.pitch // 2
-        self.shared = builder.shared(f"{side}_slab", dtypes.uint32, words, lanes=4)
-        if not tiling.asynchronous:
-            self.fetched = builder.local(f"{side}_fetched", dtypes.uint32, 4 * self.loads)
-
-    @contextlib.contextmanager
-    def _share(self) -> Iterator[tuple[Value, Value, Value]]:
-        """Loop over the runs that this thread moves: which of them, its line, its place there."""
-        builder, total = self.builder, self.lines * self.runs
-        with builder.loop(self.loads, "load", unroll=True) as load:
-            run = load * self.threads + builder.thread
-            with builder.when(run < total if total % self.threads else None):
-                yield load, run // self.runs, run % self.runs * _RUN
-
-    def fetch(self, first_depth: Operand) -> None:
-        with self._share() as (load, line, start):
-            singles: list[Value] = []
-            for part in range(0, _RUN, self.width):
-                outer, depth = (line, start + part) if self.along_depth else (start + part, line)
-                at, exists = self._coordinates(self.first + outer, first_depth + depth)
-                slot = load * 4 + part // 2
-                if found := self._locate(at, exists):
-                    fetch_words(self.fetched, slot, self.width // 2, *found)
-                    continue
-                singles += self._elements(at, exists)
-                for number in range(len(singles) // 2):
-                    word = storage.pack(singles.pop(0), singles.pop(0), self.product.dtype)
-                    self.builder.store(self.fetched, slot + number, word)
-
-    def copy(self, first_depth: Operand, half: Operand) -> None:
-        """`fetch` and `stage` in one, which is complete only after an `AwaitCopies`."""
-        builder = self.builder
-        with self._share() as (_, line, start):
-            outer, depth = (line, start) if self.along_depth else (start, line)
-            found = self._locate(*self._coordinates(self.first + outer, first_depth + depth))
-            assert found is not None
-            buffer, where, inside = found
-            inside = builder.literal(True, dtypes.bool) if inside is None else inside
-            builder.emit(Copy(self.shared, self._run(half, line, start), buffer, where, inside))
-
-    def _coordinates(
-        self, outer: Value, depth: Value
-    ) -> tuple[Callable[[Index], Coordinates], Value | None]:
-        return self.product.load(self.factor, outer, depth, self.width, self.along_depth, self.tile)
-
-    def _locate(
-        self, at: Callable[[Index], Coordinates], exists: Value | None
-    ) -> tuple[Memory, Value, Value | None] | None:
-        """For a vector that can be moved as it is: its buffer, its index, and whether it exists."""
-        evaluator, width = self.product.evaluator, self.width
-        address = evaluator.vector_address(self.factor.node, at(index.variable(LANE, width)), width)
-        vector = vector_position(address, width) if address else None
-        if address is None or vector is None or address.buffer.size < width:
-            return None
-        where = evaluator.safe_index(vector, address.conditions)
-        inside = all_of(exists, evaluator.guard(address.conditions))
-        return self.builder.inputs[address.buffer.arg], where, inside
-
-    def _elements(self, at: Callable[[Index], Coordinates], exists: Value | None) -> list[Value]:
-        builder, evaluator, width = self.builder, self.product.evaluator, self.width
-        elements = builder.local("elements", dtypes.float32, width)
-        with evaluator.lanes(width) as lane:
-            value = evaluator.value(self.factor.node, at(lane))
-            builder.store(
-                elements,
-                evaluator.lane,
-                value if exists is None else builder.select(exists, value, 0),
-            )
-        return [builder.load(elements, lane) for lane in range(width)]
-
-    def stage(self, half: Operand) -> None:
-        builder = self.builder
-        with self._share() as (load, line, start):
-            words = builder.vector([builder.load(self.fetched, load * 4 + n) for n in range(4)])
-            builder.store(self.shared, self._run(half, line, start), words)
-
-    def _run(self, half: Operand, line: Value, start: Value) -> Value:
-        """Which run of the shared array starts there."""
-        run: Value = (half * self.lines + line) * (self.pitch // _RUN) + start // _RUN
-        return run
-
-    def read(self, type: Tile, half: Operand, outer: Value, depth: Value) -> Value:
-        line, start = (outer, depth) if self.along_depth else (depth, outer)
-        offset = (half * self.lines + line) * self.pitch + start
-        transposed = self.along_depth != self.factor.is_left
-        placement = Placement(offset, self.builder.coerce(self.pitch), transposed)
-        return self.builder.tile_load(type, self.shared, placement)
 
 
 def build(product: Product, tiling: Tiling) -> None:
@@ -234,29 +132,32 @@ def build(product: Product, tiling: Tiling) -> None:
     unit = limits.matrix_unit(product.dtype)
     assert unit is not None
     threads = tiling.subgroups_down * tiling.subgroups_across * limits.subgroup_size
-    first_row, first_column = product.launch_tiles(tiling.rows, tiling.columns, threads)
-    left = _Slab(product, product.left, first_row, tiling, threads)
-    right = _Slab(product, product.right, first_column, tiling, threads)
+    corner = product.launch_tiles(tiling.rows, tiling.columns, threads)
+    words = _shared_bytes(product, tiling, unit) // 4
+    shared = builder.shared("slabs", dtypes.uint32, words, lanes=4)
+    left = Slab(product, product.left, corner[0], (tiling.rows, tiling.depth), threads, shared, 0)
+    tile, start = (tiling.columns, tiling.depth), tiling.buffers * left.runs
+    right = Slab(product, product.right, corner[1], tile, threads, shared, start)
 
     down = tiling.rows // tiling.subgroups_down // unit.rows
     across = tiling.columns // tiling.subgroups_across // unit.columns
     subgroup = builder.builtin("subgroup")
-    own_row = (subgroup // tiling.subgroups_across * (down * unit.rows)).named("own_row")
+    # Subgroups take turns down the rows, so each has a share of any band of them.
+    band = tiling.subgroups_down * unit.rows
+    own_row = (subgroup // tiling.subgroups_across * unit.rows).named("own_row")
     own_column = (subgroup % tiling.subgroups_across * (across * unit.columns)).named("own_column")
     left_type = Tile(product.dtype, unit.rows, unit.depth, "left", "subgroup")
     right_type = Tile(product.dtype, unit.depth, unit.columns, "right", "subgroup")
     sum_type = Tile(dtypes.float32, unit.rows, unit.columns, "accumulator", "subgroup")
     sums = builder.filled("sums", builder.tile_fill(sum_type), down * across)
 
-    def multiply(half: Operand) -> None:
+    def multiply(copy: Operand) -> None:
         with builder.loop(tiling.depth // unit.depth, "depth", unroll=True) as step:
             depth, lefts = step * unit.depth, builder.local("left", left_type, down)
             with builder.loop(down, "row", unroll=True) as row:
-                builder.store(
-                    lefts, row, left.read(left_type, half, own_row + row * unit.rows, depth)
-                )
+                builder.store(lefts, row, left.read(left_type, copy, own_row + row * band, depth))
             with builder.loop(across, "column", unroll=True) as column:
-                tile = right.read(right_type, half, own_column + column * unit.columns, depth)
+                tile = right.read(right_type, copy, own_column + column * unit.columns, depth)
                 with builder.loop(down, "row", unroll=True) as row:
                     slot = row * across + column
                     total = builder.tile_product(
@@ -267,49 +168,61 @@ def build(product: Product, tiling: Tiling) -> None:
     main_loop = _copy_ahead if tiling.asynchronous else _fetch_ahead
     main_loop((left, right), tiling, multiply)
 
-    words = threads // limits.subgroup_size * unit.rows * unit.columns
-    if tiling.asynchronous:  # slabs this large leave no room beside them
+    part = _sums(product, tiling, unit)
+
+    def spill(first: int) -> None:
+        with (
+            builder.loop(part.rows // band, "row", unroll=True) as row,
+            builder.loop(across, "column", unroll=True) as column,
+        ):
+            total = builder.load(sums, (first + row) * across + column)
+            offset = (own_row + row * band) * part.pitch + own_column + column * unit.columns
+            total = total if part.dtype is dtypes.float32 else narrowed(total, part.dtype)
+            builder.tile_store(shared, Placement(offset, builder.coerce(part.pitch)), total)
+
+    parts = tiling.rows // part.rows
+    with builder.loop(parts, "part") as number:
         builder.barrier()
-        spill = left.shared
-        assert words <= (spill.length or 0)
-    else:
-        spill = builder.shared("spill", dtypes.float32, words, lanes=4)
-    with (
-        builder.loop(down, "row", unroll=True) as row,
-        builder.loop(across, "column", unroll=True) as column,
-    ):
-        corner = (
-            first_row + own_row + row * unit.rows,
-            first_column + own_column + column * unit.columns,
-        )
-        _finish_tile(
-            product, tiling, unit, spill, builder.load(sums, row * across + column), corner
-        )
+        for which in range(parts):  # registers cannot be indexed by a loop's counter
+            with builder.when(number.equals(which) if parts > 1 else None):
+                spill(which * part.rows // band)
+        builder.barrier()
+        first_row = corner[0] + number * part.rows
+        with builder.when(
+            builder.below(first_row, product.rows, tiling.rows) if parts > 1 else None
+        ):
+            tile_epilogue.finish(product, part, shared, (first_row, corner[1]), threads)
 
 
 def _fetch_ahead(
-    slabs: tuple[_Slab, _Slab], tiling: Tiling, multiply: Callable[[Operand], None]
+    slabs: tuple[Slab, Slab], tiling: Tiling, multiply: Callable[[Operand], None]
 ) -> None:
-    """The next step's runs wait in registers while this one's are multiplied."""
+    """The next step's runs wait in registers while this one's are multiplied.
+
+    The last step stands apart, so that the loop has no branch and carries nothing but the sums.
+    NVIDIA's driver would otherwise copy every fetched register at every step.
+    """
     builder, steps = slabs[0].builder, -(-slabs[0].product.depth // tiling.depth)
     for slab in slabs:
         slab.fetch(0)
-    count = builder.size(steps)
-    with builder.loop(count, "step", at_most=steps) as step:
-        half = step % tiling.buffers
+    for slab in slabs:
+        slab.stage(0)
+    builder.barrier()
+    last = builder.size(steps - 1)
+    with builder.loop(last, "step", at_most=steps) as step:
+        for slab in slabs:
+            slab.fetch((step + 1) * tiling.depth)
+        multiply(step % tiling.buffers)
         if tiling.buffers == 1:
             builder.barrier()
         for slab in slabs:
-            slab.stage(half)
+            slab.stage((step + 1) % tiling.buffers)
         builder.barrier()
-        with builder.when(step + 1 < count):
-            for slab in slabs:
-                slab.fetch((step + 1) * tiling.depth)
-        multiply(half)
+    multiply(last % tiling.buffers)
 
 
 def _copy_ahead(
-    slabs: tuple[_Slab, _Slab], tiling: Tiling, multiply: Callable[[Operand], None]
+    slabs: tuple[Slab, Slab], tiling: Tiling, multiply: Callable[[Operand], None]
 ) -> None:
     """While one buffer is multiplied, copies into all the others are under way."""
     builder, steps = slabs[0].builder, -(-slabs[0].product.depth // tiling.depth)
@@ -328,34 +241,3 @@ def _copy_ahead(
         builder.barrier()
         start(step + ahead)
         multiply(step % tiling.buffers)
-
-
-def _finish_tile(
-    product: Product,
-    tiling: Tiling,
-    unit: MatrixUnit,
-    spill: Memory,
-    tile: Value,
-    corner: tuple[Value, Value],
-) -> None:
-    """A tile's layout is opaque, so it passes through shared memory on its way to the epilogue."""
-    builder = product.builder
-    size = unit.rows * unit.columns
-    lanes = min(size // builder.capabilities.subgroup_size, unit.columns, _RUN)
-    start = builder.builtin("subgroup") * size
-    builder.barrier("subgroup")
-    builder.tile_store(spill, Placement(start, builder.coerce(unit.columns)), tile)
-    builder.barrier("subgroup")
-    with builder.loop(
-        size // lanes // builder.capabilities.subgroup_size, "part", unroll=True
-    ) as part:
-        first = (
-            part * builder.capabilities.subgroup_size + builder.builtin("subgroup_lane")
-        ) * lanes
-        product.finish(
-            corner[0] + first // unit.columns,
-            corner[1] + first % unit.columns,
-            lanes,
-            (tiling.rows, tiling.columns),
-            lambda lane: builder.load(spill, start + first + lane, stored=dtypes.float32),
-        )

@@ -143,7 +143,6 @@ class Product:
         lanes: int,
         tile: tuple[int, int],
         total: Callable[[Value], Value],
-        rounded: bool = False,
     ) -> None:
         """Run the epilogue on `lanes` neighbours in a row, whose sums are `total(lane)`."""
         builder, evaluator = self.builder, self.evaluator
@@ -156,7 +155,7 @@ class Product:
             with builder.when(row_exists, builder.below(first, self.columns, tile[1])):
                 start = builder.bind("column", first // width, self.columns // width) * width
                 position = self.position(builder.bind("row", row, self.rows), start)
-                self.provide(lambda: total(part * width + evaluator.lane), rounded)
+                self.provide(lambda: total(part * width + evaluator.lane))
                 evaluator.store(builder.kernel.outputs, lambda lane: position + lane, width)
 
     def load(

@@ -4,15 +4,17 @@ import os
 
 import numpy as np
 import pytest
+import torch
 
 import lazyml as lm
 import lazyml.nn.functional as F
+from lazyml.codegen.templates import matmul_subgroup
 from tests.support.devices import BACKENDS, require, variant
 
 WITHOUT = {
-    "workgroup": {},
-    "subgroup": {"workgroup_tiles": frozenset()},
-    "registers": {"workgroup_tiles": frozenset(), "matrix_units": ()},
+    "narrowing": {},
+    "subgroup": {"tile_functions": False},
+    "registers": {"matrix_units": ()},
 }
 TIERS = [
     ("registers", "float32"),
@@ -26,6 +28,16 @@ LARGE = [
     *((128, 3072, 768), (640, 136, 1288), (256, 16384, 128), (1, 4096, 3000), (9, 768, 5000)),
     *((6272, 136, 512), (512, 136, 6272)),
 ]
+#: Image, weight and options. Bounds are tested in bytes, four to a word, where they fit.
+CONVOLUTIONS = {
+    "four bounds": ((2, 8, 7, 9), (24, 8, 3, 3), {"padding": 1}),
+    "few channels": ((1, 3, 17, 19), (16, 3, 7, 7), {"padding": 3, "stride": 2}),
+    "groups": ((1, 16, 6, 6), (32, 8, 3, 3), {"padding": 2, "groups": 2}),
+    "margins past a byte": ((1, 8, 300), (16, 8, 3), {"padding": 200, "stride": 3}),
+    "a window that fills a byte": ((1, 8, 140), (16, 8, 2), {"padding": 130, "dilation": 127}),
+    "a window past a byte": ((1, 8, 140), (16, 8, 2), {"padding": 130, "dilation": 128}),
+    "six bounds": ((1, 8, 3, 4, 5), (16, 8, 3, 3, 3), {"padding": 1}),
+}
 
 
 @pytest.fixture(params=[name for name in BACKENDS if name != "numpy"])
@@ -38,9 +50,9 @@ def dtype(request, backend):
     """A dtype, with a default device that multiplies it on one tier."""
     tier, dtype = request.param[0], getattr(lm, request.param[1])
     offered = require(backend).capabilities
-    if tier == "workgroup" and dtype not in offered.workgroup_tiles:
-        pytest.skip("the device has no workgroup tiles")
-    if tier == "subgroup" and not offered.matrix_unit(dtype):
+    if tier == "narrowing" and not offered.tile_functions:
+        pytest.skip("the device cannot convert tiles")
+    if tier != "registers" and not offered.matrix_unit(dtype):
         assert dtype is lm.bfloat16 or not os.environ.get("LAZYML_TEST_MATRIX_UNITS")
         pytest.skip("the device has no matrix units")
     with lm.default_device(variant(backend, **WITHOUT[tier])):
@@ -100,6 +112,35 @@ def test_a_batch(dtype, rng):
 
 def test_an_epilogue_with_two_outputs(dtype, rng):
     check_epilogue(rng, dtype, (40, 72, 56))
+
+
+@pytest.mark.parametrize("shape", [(37, 16, 34), (9, 24, 36), (70, 8, 33)])
+def test_an_epilogue_on_rows_that_are_no_whole_vectors(dtype, rng, shape):
+    check_epilogue(rng, dtype, shape)
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_patches_of_an_image(dtype, rng, name):
+    image, weight, options = CONVOLUTIONS[name]
+    (x, plain_x), (w, plain_w) = (operand(rng, dtype, *shape) for shape in (image, weight))
+    function = f"conv{len(image) - 2}d"
+    plain = map(torch.from_numpy, (plain_x, plain_w))
+    expected = getattr(torch.nn.functional, function)(*plain, **options).numpy()
+    assert_close(getattr(F, function)(x, w, **options), expected, plain_w[0].size)
+
+
+@pytest.mark.parametrize("units", [(6, 2, 2, 2, 2, 1), (2, 6, 1, 2, 2, 2), (3, 3, 1, 1, 3, 1)])
+def test_tiles_that_the_threads_do_not_divide(backend, rng, units, monkeypatch):
+    """The first three numbers count matrix units. Such results leave in several parts."""
+    if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
+        pytest.skip("the device has no matrix units")
+    extents = unit.rows, unit.columns, unit.depth
+    sizes = (count * size for count, size in zip(units[:3], extents, strict=True))
+    tiling = matmul_subgroup.Tiling(*sizes, *units[3:])
+    monkeypatch.setattr(matmul_subgroup, "choose", lambda product: tiling)
+    with lm.default_device(variant(backend, **WITHOUT["subgroup"])):
+        check_product(rng, lm.float16, (104, 40, 112), True, False)
+        check_epilogue(rng, lm.float16, (101, 72, 104))
 
 
 @pytest.mark.parametrize("number", range(len(LARGE)))

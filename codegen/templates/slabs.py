@@ -1,0 +1,214 @@
+"""An operand's part of one step of a product, on its way through shared memory to the matrix units.
+
+It moves in runs of 16 bytes, in whichever orientation it has in its buffer. The evaluator loads it,
+so any view will do, the patches of a convolution too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+
+from lazyml.codegen import storage
+from lazyml.codegen.builder import all_of
+from lazyml.codegen.evaluate import LANE, Address, Coordinates, vector_position
+from lazyml.codegen.program import Copy, Memory, Operand, Placement, Tile, Value
+from lazyml.codegen.templates.line_addresses import DEPTH, LINE, LineAddresses
+from lazyml.codegen.templates.product import Factor, Product
+from lazyml.ir import dtypes, index
+from lazyml.ir.index import Index
+
+#: Half-precision numbers in 16 bytes.
+RUN = 8
+#: A buffer, the index of a vector in it, and whether that vector exists.
+Location = tuple[Memory, Value, Value | None]
+
+
+def whole_width(product: Product, factor: Factor) -> int | None:
+    """The longest part of a run that is one load."""
+    batch = index.unravel(index.variable("batch", product.batches), product.node.shape[:-2])
+    return next((n for n in (8, 4, 2, 1) if _vector_address(product, factor, batch, n)), None)
+
+
+def _vector_address(
+    product: Product, factor: Factor, batch: Coordinates, width: int
+) -> Address | None:
+    """The address, in vectors, for the variables `LINE` and `DEPTH`. One of them counts vectors."""
+    line_width, depth_width = (1, width) if factor.runs_along_depth else (width, 1)
+    if factor.extent % line_width or factor.depth % depth_width:
+        return None
+    line, depth = (
+        index.variable(name, extent // lanes) * lanes + index.variable(LANE, lanes)
+        for name, extent, lanes in (
+            (LINE, factor.extent, line_width),
+            (DEPTH, factor.depth, depth_width),
+        )
+    )
+    address = product.evaluator.vector_address(factor.node, factor.at(batch, line, depth), width)
+    vector = vector_position(address, width) if address else None
+    return None if address is None or vector is None else address._replace(position=vector)
+
+
+class Slab:
+    """A run of padding per line spreads the lines over the banks."""
+
+    def __init__(
+        self,
+        product: Product,
+        factor: Factor,
+        first: Value,
+        tile: tuple[int, int],
+        threads: int,
+        shared: Memory,
+        start: int,
+    ) -> None:
+        """`tile` is its extent and depth. Its copies lie one after another, from run `start` on."""
+        self.builder = product.builder
+        self.product, self.factor, self.first, self.tile = product, factor, first, tile
+        self.shared, self.start = shared, start
+        self.along_depth = factor.runs_along_depth
+        self.lines, length = tile if self.along_depth else tile[::-1]
+        self.pitch = length + RUN
+        self.runs = self.lines * self.pitch // RUN
+        #: The threads form a patch, so a thread's runs lie at fixed distances from its first.
+        self.across = math.gcd(length // RUN, threads)
+        self.down, self.spans = threads // self.across, length // RUN // self.across
+        self.loads = -(-self.lines // self.down) * self.spans
+        # Failing a whole load, a part of a run at least stays inside the operand.
+        extent = factor.depth if self.along_depth else factor.extent
+        self.width = whole_width(product, factor) or math.gcd(extent, RUN)
+        self.addresses = self._line_addresses()
+        #: Runs wait here, in the vectors in which they are loaded.
+        side, lanes = "left" if factor.is_left else "right", max(self.width // 2, 1)
+        self.fetched = self.builder.local(f"{side}_fetched", dtypes.uint32, 4 * self.loads, lanes)
+
+    def _line_addresses(self) -> LineAddresses | None:
+        builder, product = self.builder, self.product
+        address = _vector_address(product, self.factor, product.batch, self.width)
+        if builder.generic or not self.along_depth or not address:
+            return None
+        addresses = LineAddresses.of(builder, address, self.loads)
+        if addresses:
+            with self._share() as (load, line, _):
+                extent = self.factor.extent
+                addresses.keep(load, builder.clamp("line", self.first + line, extent, self.tile[0]))
+        return addresses
+
+    @property
+    def _first_line(self) -> Value:
+        line: Value = self.builder.thread // self.across
+        if self.across != 4 or self.down % 8:
+            return line
+        # Eight threads write at once. Two lines that are four apart put them in different banks.
+        line = line // 8 * 8 + line % 2 * 4 + line // 2 % 4
+        return line
+
+    @contextlib.contextmanager
+    def _share(self) -> Iterator[tuple[Value, Value, Value]]:
+        """Loop over the runs that this thread moves: which of them, its line, its place there."""
+        builder = self.builder
+        with builder.loop(self.loads, "load", unroll=True, transparent=True) as load:
+            line = self._first_line + load // self.spans * self.down
+            run = builder.thread % self.across + load % self.spans * self.across
+            with builder.when(line < self.lines if self.lines % self.down else None):
+                yield load, line, run
+
+    def fetch(self, first_depth: Operand) -> None:
+        """Start loading a step's runs into registers."""
+        builder, lanes = self.builder, self.fetched.lanes
+        with self._share() as (load, line, run):
+            for part in range(4 // lanes):
+                slot, start = load * (4 // lanes) + part, run * RUN + 2 * lanes * part
+                if found := self._locate(load, *self._place(line, start, first_depth)):
+                    buffer, where, inside = found
+                    # Selecting between the loaded words and zeros would wait for the load.
+                    if inside is not None:
+                        builder.store(
+                            self.fetched, slot, builder.vector([builder.coerce(0)] * lanes)
+                        )
+                    with builder.when(inside):
+                        words = builder.load(buffer, where, lanes, stored=dtypes.uint32)
+                        builder.store(self.fetched, slot, words)
+                    continue
+                elements = [
+                    element
+                    for offset in range(0, 2 * lanes, self.width)
+                    for element in self._elements(*self._place(line, start + offset, first_depth))
+                ]
+                builder.store(self.fetched, slot, storage.pack_vector(elements, self.product.dtype))
+
+    def stage(self, copy: Operand) -> None:
+        """Move what was fetched into shared memory."""
+        builder, lanes = self.builder, self.fetched.lanes
+        with self._share() as (load, line, run):
+            count = 4 // lanes
+            parts = [builder.load(self.fetched, load * count + n, lanes) for n in range(count)]
+            words = [builder.lane(part, lane) for part in parts for lane in range(lanes)]
+            whole = parts[0] if count == 1 else builder.vector(words)
+            builder.store(self.shared, self._run(copy, line, run), whole)
+
+    def copy(self, first_depth: Operand, copy: Operand) -> None:
+        """`fetch` and `stage` in one, which is complete only after an `AwaitCopies`."""
+        builder = self.builder
+        with self._share() as (load, line, run):
+            found = self._locate(load, *self._place(line, run * RUN, first_depth))
+            assert found is not None
+            buffer, where, inside = found
+            if inside is None:
+                inside = builder.literal(True, dtypes.bool)
+            else:
+                where = builder.select(inside, where, 0)
+            builder.emit(Copy(self.shared, self._run(copy, line, run), buffer, where, inside))
+
+    def read(self, type: Tile, copy: Operand, outer: Value, depth: Value) -> Value:
+        line, start = (outer, depth) if self.along_depth else (depth, outer)
+        offset = (copy * self.lines + line) * self.pitch + start + self.start * RUN
+        transposed = self.along_depth != self.factor.is_left
+        placement = Placement(offset, self.builder.coerce(self.pitch), transposed)
+        return self.builder.tile_load(type, self.shared, placement)
+
+    def _run(self, copy: Operand, line: Value, run: Value) -> Value:
+        """Which run of the shared array that is."""
+        found: Value = (copy * self.lines + line) * (self.pitch // RUN) + run + self.start
+        return found
+
+    def _place(self, line: Value, start: Value, first_depth: Operand) -> tuple[Value, Value]:
+        """The outer coordinate and the depth, in the operand, of an element of the slab."""
+        outer, depth = (line, start) if self.along_depth else (start, line)
+        return self.first + outer, first_depth + depth
+
+    def _coordinates(
+        self, outer: Value, depth: Value
+    ) -> tuple[Callable[[Index], Coordinates], Value | None]:
+        return self.product.load(self.factor, outer, depth, self.width, self.along_depth, self.tile)
+
+    def _locate(self, load: Value, outer: Value, depth: Value) -> Location | None:
+        """For a vector that can be moved as it is. Its index only holds if it exists."""
+        builder, evaluator, width = self.builder, self.product.evaluator, self.width
+        at, exists = self._coordinates(outer, depth)
+        if self.addresses:
+            vector = builder.clamp(
+                "depth", depth // width, self.factor.depth // width, self.tile[1] // width
+            )
+            buffer, where, inside = self.addresses.at(load, vector)
+            return buffer, where, all_of(exists, inside)
+        address = evaluator.vector_address(self.factor.node, at(index.variable(LANE, width)), width)
+        position = vector_position(address, width) if address else None
+        if address is None or position is None or address.buffer.size < width:
+            return None
+        inside = all_of(exists, evaluator.guard(address.conditions))
+        return builder.inputs[address.buffer.arg], builder.index(position), inside
+
+    def _elements(self, outer: Value, depth: Value) -> list[Value]:
+        builder, evaluator, width = self.builder, self.product.evaluator, self.width
+        at, exists = self._coordinates(outer, depth)
+        elements = builder.local("elements", dtypes.float32, width)
+        with evaluator.lanes(width) as lane:
+            value = evaluator.value(self.factor.node, at(lane))
+            builder.store(
+                elements,
+                evaluator.lane,
+                value if exists is None else builder.select(exists, value, 0),
+            )
+        return [builder.load(elements, lane) for lane in range(width)]

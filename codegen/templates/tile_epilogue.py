@@ -1,0 +1,99 @@
+"""The epilogue of a product on matrix units.
+
+A tile's layout is opaque, so its rows pass through shared memory. They are finished in a loop: in
+a model every kernel starts with cold caches, and fetching a copy of the code for each of a thread's
+elements takes longer than running it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from lazyml.codegen import storage
+from lazyml.codegen.program import Memory, Value
+from lazyml.codegen.templates.product import Product
+from lazyml.ir import dtypes
+from lazyml.ir.dtypes import DType
+from lazyml.ir.elementwise import FUNCTIONS
+from lazyml.ir.node import Op
+
+#: An epilogue that costs more is unrolled less.
+_LIGHT = 8
+
+
+class Sums(NamedTuple):
+    """Rows of a tile as they lie in shared memory, in an array of 16-byte runs of words."""
+
+    dtype: DType
+    rows: int
+    columns: int
+
+    @property
+    def pitch(self) -> int:
+        """The padding spreads the rows over the banks."""
+        return self.columns + 8
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.pitch * self.dtype.itemsize
+
+
+def finish(
+    product: Product, sums: Sums, shared: Memory, corner: tuple[Value, Value], threads: int
+) -> None:
+    """A thread keeps to its columns, so what depends on them alone is worked out once."""
+    builder, evaluator = product.builder, product.evaluator
+    widest = 16 // product.node.dtype.itemsize
+    width = math.gcd(product.columns, widest)
+    runs = sums.columns // width
+    across = math.gcd(runs, threads)
+    down = threads // across
+    steps = -(-sums.rows // down)
+    functions = (FUNCTIONS[x.arg] for x in builder.kernel.nodes if x.op is Op.ELEMENTWISE)
+    most = 4 if sum(function.cost for function in functions) <= _LIGHT else 2
+    unroll = next(n for n in range(most, 0, -1) if steps % n == 0)
+    last = None
+    if builder.ragged(product.rows, sums.rows) or sums.rows % down:
+        last = builder.apply("min", builder.size(product.rows - 1) - corner[0], sums.rows - 1)
+
+    with builder.loop(runs // across, "span") as span:
+        run = span * across + builder.thread % across
+        column = corner[1] + run * width
+        with (
+            builder.when(builder.below(column, product.columns, sums.columns)),
+            builder.loop(steps // unroll, "round", transparent=True) as outer,
+            builder.loop(unroll, "step", unroll=True, transparent=True) as inner,
+        ):
+            line = (outer * unroll + inner) * down + builder.thread // across
+            # Past the edge a thread repeats the last row, which keeps its loads out of a branch.
+            exists = None if last is None else line <= last
+            line = line if last is None else builder.apply("min", line, last)
+            totals = _read(shared, sums.dtype, line * sums.pitch + run * width, width)
+            position = product.position(
+                builder.bind("row", corner[0] + line, product.rows),
+                builder.bind("column", column // width, product.columns // width) * width,
+            )
+            product.provide(
+                lambda: builder.load(totals, evaluator.lane), sums.dtype is product.node.dtype
+            )
+            evaluator.store(builder.kernel.outputs, lambda lane: position + lane, width, exists)
+
+
+def _read(shared: Memory, dtype: DType, first: Value, count: int) -> Memory:
+    builder, per_word = first.builder, 4 // dtype.itemsize
+    length = -(-count // per_word)
+    if length < 4:
+        words = [builder.load(shared, first // per_word + at) for at in range(length)]
+    else:
+        runs = [builder.load(shared, first // (4 * per_word) + at, 4) for at in range(length // 4)]
+        words = [builder.lane(run, at) for run in runs for at in range(4)]
+    totals = builder.local("totals", dtypes.float32, count)
+    for at in range(count):
+        word = words[at // per_word]
+        if per_word == 1:
+            builder.store(totals, at, word.bitcast(dtypes.float32))
+        else:
+            half = first % 2 if count == 1 else at % 2
+            builder.store(totals, at, storage.unpack(word, half, dtype))
+    return totals
