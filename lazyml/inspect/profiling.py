@@ -16,8 +16,8 @@ from lazyml.inspect import page, peaks
 from lazyml.ir.scope import ModuleNames
 from lazyml.runtime.device import Device
 from lazyml.runtime.dump import record_of
-from lazyml.runtime.launcher import listeners
 from lazyml.runtime.lock import lock
+from lazyml.runtime.timing import listeners
 from lazyml.schedule import attribution, cost, export
 from lazyml.schedule.plan import Plan
 

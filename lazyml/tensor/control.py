@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from lazyml.ir.node import Node
 from lazyml.runtime.counters import Stats, totals
 from lazyml.runtime.device import Device
-from lazyml.runtime.launcher import plan_cache
 from lazyml.runtime.lock import lock
 from lazyml.runtime.memory import pools
+from lazyml.runtime.plan_cache import plan_cache
 from lazyml.runtime.registry import opened_devices
 from lazyml.tensor.realize import realize_nodes
 from lazyml.tensor.tensor import Tensor

@@ -11,9 +11,10 @@ from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
-from lazyml.runtime.launcher import Launcher, plan_cache
+from lazyml.runtime.launcher import Launcher
 from lazyml.runtime.lock import lock
 from lazyml.runtime.numpy import formats
+from lazyml.runtime.plan_cache import plan_cache
 from lazyml.schedule.snapshot import take_snapshot
 from lazyml.tensor import pending, tracing
 

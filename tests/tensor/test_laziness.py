@@ -7,7 +7,7 @@ import pytest
 
 import lazyml as lm
 import lazyml.nn.functional as F
-from lazyml.runtime import launcher
+from lazyml.runtime import plan_cache
 
 
 def test_nothing_runs_until_a_value_is_read(device):
@@ -117,12 +117,12 @@ def test_a_graph_seen_before_is_not_scheduled_again(device, monkeypatch):
         return (lm.asarray(np.ones((5, 7))) * scale).sum(0).tolist()
 
     assert step(3.5) == [17.5] * 7
-    monkeypatch.setattr(launcher, "make_plan", None)
+    monkeypatch.setattr(plan_cache, "make_plan", None)
     assert step(4.5) == [22.5] * 7
 
 
 def test_the_plan_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(launcher, "_MAX_PLANS", 10)
+    monkeypatch.setattr(plan_cache, "_MAX_PLANS", 10)
     for length in range(1, 40):
         assert (lm.asarray(np.ones(length)) + 7).sum().item() == 8 * length
-    assert len(launcher.plan_cache._entries) <= 10
+    assert len(plan_cache.plan_cache._entries) <= 10

@@ -10,8 +10,8 @@ from lazyml.errors import CaptureError
 from lazyml.ir import build
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.runtime.device import Device
-from lazyml.runtime.launcher import plan_cache
 from lazyml.runtime.lock import lock
+from lazyml.runtime.plan_cache import plan_cache
 from lazyml.runtime.registry import get_device
 from lazyml.schedule.snapshot import Snapshot, take_snapshot
 from lazyml.tensor import trees

@@ -9,7 +9,7 @@ import pytest
 import lazyml as lm
 from lazyml.codegen.lowering import lower
 from lazyml.runtime.compiled import CompiledDevice
-from lazyml.runtime.launcher import plan_cache
+from lazyml.runtime.plan_cache import plan_cache
 from lazyml.runtime.variants import named, variants
 from tests.support.devices import variant
 
