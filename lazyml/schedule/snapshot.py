@@ -5,11 +5,12 @@ This runs at every `realize`, so it is written for speed.
 
 from __future__ import annotations
 
-import sys
+import operator
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from lazyml.ir.node import Node
+from lazyml.ir.references import count_holders
 
 
 class Snapshot(NamedTuple):
@@ -25,9 +26,7 @@ class Snapshot(NamedTuple):
 
 def take_snapshot(roots: Iterable[Node]) -> Snapshot:
     nodes, uses, root_count, structure = _walk(roots)
-    # Reference counts see every kind of holder at no cost to building a graph. A stray reference,
-    # a debugger's say, can only cause a value to be kept or copied without need.
-    held = [count - used > _OWN for count, used in zip(_references(nodes), uses, strict=True)]
+    held = list(map(operator.gt, count_holders(nodes), uses))
     held[:root_count] = [True] * root_count
     return Snapshot(nodes, root_count, tuple(held), structure)
 
@@ -50,11 +49,3 @@ def _walk(roots: Iterable[Node]) -> tuple[list[Node], list[int], int, Hashable]:
             else:
                 uses[position] += 1
     return nodes, uses, root_count, tuple(key)
-
-
-def _references(objects: Iterable[object]) -> list[int]:
-    return list(map(sys.getrefcount, objects))
-
-
-#: The references that counting itself accounts for.
-_OWN = _references([object()])[0]

@@ -1,0 +1,36 @@
+"""Who else holds an object. This is the only module that reads reference counts.
+
+Counts see every kind of holder at no cost to building a graph. A stray reference, a debugger's say,
+can only cause a value to be kept or copied without need. A holder that is missed causes a wrong
+result, so each holder must have a reference of its own, and not share a container with another.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+#: Stands for every count when counts cannot be trusted. Nothing is reused then.
+MANY = sys.maxsize
+
+_count = getattr(sys, "getrefcount", lambda _: 0)
+
+
+def count_holders(objects: list[Any]) -> list[int]:
+    """For each item, the references to it apart from its one place in this list.
+
+    A caller's local variables count as holders, or may not, so none should refer to an item.
+    """
+    # What counting itself adds differs between interpreters, and under a profiler. Two probes with
+    # known holders therefore go through the very same call, in which no bytecode touches an item.
+    probes = [object(), object()]
+    holder = probes[1:]
+    objects += probes
+    probes.clear()
+    try:
+        *counts, unheld, held_once = map(_count, objects)
+    finally:
+        del objects[-2:]
+    if held_once - unheld != len(holder):
+        return [MANY] * len(counts)
+    return [count - unheld for count in counts]
