@@ -262,7 +262,7 @@ def shuffle(x: Tensor) -> None:
 
 def _weights(p: TensorLike, population: Tensor, distinct: int) -> Tensor:
     """Probabilities as a tensor. Those from the host are checked, as NumPy checks them."""
-    weights = ops.asarray(p, dtypes.float32, device=population.device).detach()
+    weights = ops.asarray(p, dtypes.float32, device=population.device)._snapshot()
     if weights.shape != population.shape[:1]:
         raise ValueError(f"p has shape {weights.shape}, for {len(population)} members")
     if not isinstance(p, Tensor):

@@ -16,7 +16,7 @@ _OPAQUE = (type, types.ModuleType, types.FrameType, types.CodeType, types.Genera
 
 
 def _on_host(x: Tensor) -> Tensor:
-    return x.detach().to_device("numpy")
+    return x._snapshot().to_device("numpy")
 
 
 def _device_tensors(root: Any) -> list[Tensor]:

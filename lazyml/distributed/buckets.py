@@ -41,4 +41,4 @@ class Buckets:
                 end = start + self._sizes[n]
                 found[n] = bucket[start:end].reshape(self._shapes[n]) if members[1:] else bucket
                 start = end
-        return [found[n].detach() for n in range(len(found))]
+        return [found[n]._snapshot() for n in range(len(found))]

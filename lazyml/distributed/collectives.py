@@ -43,14 +43,14 @@ def all_reduce(tensor: T, op: str = "sum") -> T:
         raise TypeError(f"the {op} of {first.dtype} tensors has another dtype; convert them first")
     wide = dtypes.accumulator(first.dtype)
     if isinstance(tensor, Tensor):
-        sent = cast(first.detach(), wide) if first.dtype.is_format else first
+        sent = cast(first._snapshot(), wide) if first.dtype.is_format else first
         overwrite(first, cast(reduced([sent], op, "in all_reduce")[0], first.dtype))
         return tensor
     if any((x.shape, x.dtype) != (first.shape, first.dtype) for x in tensors):
         listed = ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors)
         raise ValueError(f"all_reduce takes tensors of one shape and dtype, not {listed}")
     realize(*tensors)
-    parts = (cast(x.detach().to_device(first.device), wide) for x in tensors)
+    parts = (cast(x._snapshot().to_device(first.device), wide) for x in tensors)
     total = functools.reduce(_ON_DEVICE.get(op, ops.add), parts)
     total = cast(total / len(tensors) if op == "mean" else total, first.dtype)
     for x, value in zip(tensors, copies(total, [x.device for x in tensors]), strict=True):
@@ -69,7 +69,7 @@ def broadcast(tensor: Any, src: int = 0, *, devices: Sequence[DeviceLike] | None
     """
     if devices is not None:
         targets = as_devices(devices)
-        return copies(as_tensor(tensor, targets[0]).detach(), targets)
+        return copies(as_tensor(tensor, targets[0])._snapshot(), targets)
     if not isinstance(tensor, Tensor):
         raise TypeError(f"broadcast overwrites a tensor, and got {type(tensor).__name__}")
     job, src = world.current(), _checked_rank(src)
@@ -110,7 +110,7 @@ def scatter(
     job, src = world.current(), _checked_rank(src)
     parts, device = [], tensor.device if isinstance(tensor, Tensor) else get_device()
     if job.rank == src:
-        parts = ops.array_split(as_tensor(tensor).detach(), job.size, axis)
+        parts = ops.array_split(as_tensor(tensor)._snapshot(), job.size, axis)
     job.agree(f"in scatter along axis {axis} from rank {src}")
     shape, dtype = job.share([(x.shape, x.dtype) for x in parts])[src][job.rank]
     if job.rank != src:
@@ -118,7 +118,7 @@ def scatter(
     for target, part in enumerate(parts):
         if target != src:
             job.send(_words(+part).numpy(), target)
-    return parts[src].detach()
+    return parts[src]._snapshot()
 
 
 def gather(tensor: Tensor | Sequence[Tensor], dst: int = 0, *, axis: int = 0) -> Tensor | None:
@@ -137,7 +137,9 @@ def gather(tensor: Tensor | Sequence[Tensor], dst: int = 0, *, axis: int = 0) ->
         job.send(_words(+tensor).numpy(), dst)
         return None
     parts = [
-        tensor.detach() if source == dst else _received(shape, tensor.dtype, source, tensor.device)
+        tensor._snapshot()
+        if source == dst
+        else _received(shape, tensor.dtype, source, tensor.device)
         for source, shape in enumerate(shapes)
     ]
     return joined(parts, tensor.device, axis)
@@ -149,7 +151,7 @@ def all_gather(tensor: Tensor, *, axis: int = 0) -> Tensor: ...
 def all_gather(tensor: Sequence[Tensor], *, axis: int = 0) -> list[Tensor]: ...
 def all_gather(tensor: Any, *, axis: int = 0) -> Any:
     """Like `gather`, with the result on every rank, or on the device of each tensor of a list."""
-    tensors = [x.detach() for x in _listed(tensor, "all_gather")]
+    tensors = [x._snapshot() for x in _listed(tensor, "all_gather")]
     if not isinstance(tensor, Tensor):
         return copies(joined(tensors, tensors[0].device, axis), [x.device for x in tensors])
     parts = [
@@ -173,9 +175,11 @@ def as_devices(devices: Sequence[DeviceLike]) -> list[Device]:
 def copies(x: Tensor, devices: Sequence[Device]) -> list[Tensor]:
     """`x` on each device, read from its own only once."""
     if x.quantization or x.dtype.is_format or all(device is x.device for device in devices):
-        return [x.to_device(device).detach() for device in devices]
+        return [x.to_device(device)._snapshot() for device in devices]
     array = x.numpy()
-    return [x.detach() if d is x.device else ops.asarray(array, x.dtype, device=d) for d in devices]
+    return [
+        x._snapshot() if d is x.device else ops.asarray(array, x.dtype, device=d) for d in devices
+    ]
 
 
 def joined(parts: Sequence[Tensor], device: Device, axis: int = 0) -> Tensor:
@@ -208,7 +212,7 @@ def _words(x: Tensor) -> Tensor:
     """What travels for `x`: its very bits, be they blocks or the patterns of a format."""
     if x.quantization:
         return Tensor(x.node.inputs[0], x.device)
-    return bitcast(x.detach(), x.dtype.storage) if x.dtype.is_format else x
+    return bitcast(x._snapshot(), x.dtype.storage) if x.dtype.is_format else x
 
 
 def _from_words(words: Tensor, dtype: dtypes.DType) -> Tensor:

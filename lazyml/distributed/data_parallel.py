@@ -92,7 +92,7 @@ class DataParallel(Module):
             cast(ops.zeros_like(x) if x.grad is None else x.grad, dtypes.accumulator(x.dtype))
             for x in parameters.values()
         ]
-        buckets = Buckets([gradient.detach() for gradient in gradients], self._bucket_bytes)
+        buckets = Buckets([gradient._snapshot() for gradient in gradients], self._bucket_bytes)
         doing = f"averaging the gradients of {_summary(parameters)}"
         if not self.find_unused_parameters:
             doing += " (if ranks use different parameters, set find_unused_parameters=True)"

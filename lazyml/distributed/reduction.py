@@ -20,7 +20,7 @@ from lazyml.tensor.tensor import Tensor
 def reduced(tensors: Sequence[Tensor], op: str, doing: str) -> list[Tensor]:
     """Each tensor combined over the ranks. `doing` must be the same text on all of them."""
     world.current()
-    tensors = [tensor.detach() for tensor in tensors]
+    tensors = [tensor._snapshot() for tensor in tensors]
     realize(*tensors)
     return [_reduced(x, op, f"{doing}: {op} of {x.dtype}{list(x.shape)}") for x in tensors]
 

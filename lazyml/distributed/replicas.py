@@ -87,7 +87,7 @@ def _join(outputs: Sequence[Any], device: Device) -> Any:
 def _own_noise(device: Device, number: int) -> Iterator[None]:
     """One seed gives every device the same stream, which would repeat the dropout masks."""
     key = random.stream(device).high_key
-    saved = key.detach()
+    saved = key._snapshot()
     rebind(key, saved ^ number if number else saved)
     try:
         yield
@@ -103,11 +103,11 @@ def _spread(
     tensors = [*parameters, *module.buffers()]
     if stray := {str(x.device) for x in tensors if x.device is not devices[0]}:
         raise ValueError(f"the module must be on the first device, {devices[0]}, not {min(stray)}")
-    buckets = Buckets([x.detach() for x in tensors], bucket_bytes)
+    buckets = Buckets([x._snapshot() for x in tensors], bucket_bytes)
     if devices[1:]:
         realize(*buckets.packed)
     sent = [copies(bucket, devices[1:]) for bucket in buckets.packed]
-    spread = [[*(x.detach() for x in parameters), *tensors[len(parameters) :]]]
+    spread = [[*(x._snapshot() for x in parameters), *tensors[len(parameters) :]]]
     spread += [buckets.unpack([bucket[n] for bucket in sent]) for n in range(len(devices) - 1)]
 
     trained = [n for n, x in enumerate(parameters) if x.requires_grad and grad_enabled.get()]

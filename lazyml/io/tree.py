@@ -124,15 +124,15 @@ class Joiner:
             case {"tensor": str(name)}:
                 if name not in self._tensors:
                     self._tensors[name] = to_tensor(self._array(name), self._device)
-                return self._tensors[name].detach()
+                return self._tensors[name]._snapshot()
             case {"blocks": str(name), "format": str(format), "as": str(dtype)}:
                 if name not in self._tensors:
                     self._tensors[name] = self._quantized(name, format, dtype)
-                return self._tensors[name].detach()
+                return self._tensors[name]._snapshot()
             case {"patterns": str(name), "as": str(dtype)}:
                 if name not in self._tensors:
                     self._tensors[name] = self._in_format(name, _named_dtype(dtype))
-                return self._tensors[name].detach()
+                return self._tensors[name]._snapshot()
             case {"array": str(name)}:
                 return np.array(self._array(name))
             case {"number": str(name)}:

@@ -22,7 +22,7 @@ class Parameter(Tensor):
         self.requires_grad_(requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return type(self), (self.detach(), self.requires_grad), self.__dict__ or None
+        return type(self), (self._snapshot(), self.requires_grad), self.__dict__ or None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         return type(self)(self, self.requires_grad)

@@ -35,7 +35,7 @@ def quantize_weights(weights: Mapping[str, Tensor], kind: BlockFormat) -> None:
         if weight.shape[-1] % kind.block_size:
             misfits.append(name)
         elif weight.quantization != kind.name:
-            ready.append((weight, weight.detach().quantize(kind.name)))
+            ready.append((weight, weight._snapshot().quantize(kind.name)))
     if misfits:
         warnings.warn(
             f"{kind} needs a multiple of {kind.block_size} inputs, so these layers stay as they "

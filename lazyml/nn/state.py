@@ -81,7 +81,7 @@ def _converted(value: TensorLike, device: Device, dtype: DType | None) -> Tensor
         return ops.asarray(value, dtype, device=device)
     if value.quantization:
         return with_blocks_of(value, dtype or value.dtype, device)
-    source = value.detach()
+    source = value._snapshot()
     result = ops.asarray(source, dtype, device=device)
     # Stored weights are converted now, so that a model's first run compiles the same kernels as
     # its later ones. Initial values stay pending: they are often replaced before they are used.

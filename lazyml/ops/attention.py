@@ -45,7 +45,7 @@ def _is_heads_first(operands: Mapping[str, Tensor]) -> bool:
 
 def _attend(operands: Mapping[str, Tensor], causal: bool) -> Tensor:
     """The output, (B, L, H, E)."""
-    detached = {role: operand.detach() for role, operand in operands.items()}
+    detached = {role: operand._snapshot() for role, operand in operands.items()}
     parents = [operand._history for operand in operands.values()]
     output, *statistics = _results(detached, causal, "forward")
     if grad_enabled.get() and any(parents):

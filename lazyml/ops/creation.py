@@ -126,7 +126,7 @@ def common_device(*values: TensorLike) -> Device:
 def copy(x: TensorLike) -> Tensor:
     """A tensor with the same value that shares no writes with `x`."""
     x = as_tensor(x)
-    return view_of(x, views.reshape(x.shape, x.shape)) if x.requires_grad else x.detach()
+    return view_of(x, views.reshape(x.shape, x.shape)) if x.requires_grad else x._snapshot()
 
 
 _copy = copy  # for the functions that have an argument of that name
@@ -160,7 +160,7 @@ def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
     if dtype.itemsize != x.dtype.itemsize or dtypes.bool in (dtype, x.dtype):
         raise TypeError(f"the bits of {x.dtype} cannot be read as {dtype}")
     x.device.require(dtype)
-    return apply(Op.ELEMENTWISE, (x.detach(),), x.shape, dtype, "bitcast")
+    return apply(Op.ELEMENTWISE, (x._snapshot(),), x.shape, dtype, "bitcast")
 
 
 def to_device(x: Tensor, device: DeviceLike) -> Tensor:

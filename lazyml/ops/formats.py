@@ -45,7 +45,7 @@ def through_float(name: str, operands: Sequence[TensorLike], format: Format) -> 
         if name in _OVERFLOWING:
             result = where(regular, clip(result, format.lowest, format.highest), result)
         if name in _UNDERFLOWING:
-            least = copysign(format.smallest, result.detach())
+            least = copysign(format.smallest, result._snapshot())
             result = where(regular & (result == 0), least, result)
     return cast(result, format)
 

@@ -138,7 +138,7 @@ def min(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
 
 def _position(x: TensorLike, combine: str, axis: int | None, keepdims: bool) -> Tensor:
     """Two reductions over the same rows, which the scheduler makes one kernel."""
-    x = as_tensor(x).detach()
+    x = as_tensor(x)._snapshot()
     if axis is None:
         return _position(flatten(x), combine, 0, False).reshape((1,) * x.ndim if keepdims else ())
     axis = as_axis(axis, x.ndim)
@@ -171,7 +171,7 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) ->
     x = in_full(as_tensor(x))
     axes, result = as_axes(axis, x.ndim), _float_dtype(x, None)
     x = cast(x, dtypes.accumulator(result))
-    peak = reduce(x.detach(), "maximum", axes)
+    peak = reduce(x._snapshot(), "maximum", axes)
     shift = where(isfinite(peak), peak, 0)
     total = cast(log(reduce(exp(x - shift), "add", axes)) + shift, result)
     return total if keepdims else view_of(total, _shapes(x.shape, axes)[1])

@@ -36,7 +36,7 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
     count = x.shape[axis]
     if not count:
         return UniqueAll(x.copy(), *(zeros(0, dtypes.int32, device=x.device) for _ in range(3)))
-    rows = reshape(moveaxis(x.detach(), axis, 0), (count, x.size // count))
+    rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
     order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
     ordered = take(rows, order, axis=0)
     keys = order_keys(ordered)

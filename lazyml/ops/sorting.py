@@ -79,7 +79,7 @@ def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 
 def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     """Where the first `count` elements of the sorted order lie along `axis`."""
-    keys = order_keys(moveaxis(x.detach(), axis, -1))
+    keys = order_keys(moveaxis(x._snapshot(), axis, -1))
     keys, last = ~keys if descending else keys, x.ndim - 1
 
     def positions(words: Tensor, count: int) -> Tensor:

@@ -57,7 +57,7 @@ def export(groups: Sequence[ParamGroup], state: State) -> dict[str, Any]:
     return {
         "state": {
             number: {
-                name: value.detach() if isinstance(value, Tensor) else value
+                name: value._snapshot() if isinstance(value, Tensor) else value
                 for name, value in state[param].items()
             }
             for param, number in numbers.items()
@@ -118,12 +118,12 @@ def _converted(
             counters[key] = asarray(key[0], dtypes.int32, device=param.device)
         return counters[key]
     if name not in _PER_ELEMENT:
-        return asarray(value, device=param.device).detach()
+        return asarray(value, device=param.device)._snapshot()
     if value.shape != param.shape:
         raise ValueError(
             f"{name} of parameter {number} has shape {value.shape}, and the parameter {param.shape}"
         )
-    return asarray(value, dtypes.accumulator(param.dtype), device=param.device).detach()
+    return asarray(value, dtypes.accumulator(param.dtype), device=param.device)._snapshot()
 
 
 def _reuse_handles(state: State, loaded: State) -> None:

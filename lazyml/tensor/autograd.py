@@ -194,7 +194,7 @@ def _accumulate(tensor: Tensor, share: Tensor, create_graph: bool) -> None:
     known = tensor.grad
     if known is None:
         # A handle of its own: the two operands of a sum get one gradient, and may be written to.
-        tensor.grad = copy(share) if create_graph else share.detach()
+        tensor.grad = copy(share) if create_graph else share._snapshot()
     elif create_graph:
         tensor.grad = known + share
     else:

@@ -58,6 +58,6 @@ def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
         raise RuntimeError(
             "a tensor with gradient history cannot be deep-copied; use detach(), or copy()"
         )
-    result = x.detach().requires_grad_(x.requires_grad)
+    result = x._snapshot().requires_grad_(x.requires_grad)
     result.grad = copy.deepcopy(x.grad, memo)
     return result

@@ -56,7 +56,7 @@ class Function:
         record = None
         for number, output in enumerate(outputs):
             if isinstance(output, Tensor):
-                outputs[number] = output = output.detach()
+                outputs[number] = output = output._snapshot()
                 if output.dtype.is_float and any(parents):
                     record = record or own_record(rule, output.node, parents)
                     output._history = _result_record(record, number, output.node)

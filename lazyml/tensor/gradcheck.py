@@ -45,7 +45,7 @@ def gradcheck(
     for at in checked:
         if args[at].dtype not in _DEFAULTS:
             raise TypeError(f"gradcheck needs float32 or float64; input {at} is {args[at].dtype}")
-        args[at] = args[at].detach().requires_grad_()
+        args[at] = args[at]._snapshot().requires_grad_()
 
     with enable_grad():
         outputs = _outputs(function, args)

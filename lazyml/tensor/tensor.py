@@ -275,6 +275,10 @@ class Tensor(TorchMethods):
         """The present value, with no gradient history."""
         return Tensor(self.node, self._device)
 
+    def _snapshot(self) -> Tensor:
+        """The present value, with no gradient history and no share in later writes."""
+        return Tensor(self.node, self._device)
+
     # Conversion and movement
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:

@@ -191,7 +191,7 @@ class TorchMethods:
         if self.requires_grad and not new.dtype.is_float:
             raise TypeError(f"a tensor that requires a gradient cannot hold {new.dtype}")
         if (new.shape, new.dtype, new.device) == (self.shape, self.dtype, self.device):
-            self.data[...] = new.detach()
+            self.data[...] = new._snapshot()
         else:
             self._node, self._device, self._alias = new.node, new.device, None
 

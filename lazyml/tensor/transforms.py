@@ -25,7 +25,7 @@ def _variable(value: Any) -> Tensor:
 def _detached(tree: Any) -> Any:
     leaves: list[Any] = []
     layout = trees.flatten(tree, leaves)
-    return trees.unflatten(layout, (x.detach() if isinstance(x, Tensor) else x for x in leaves))
+    return trees.unflatten(layout, (x._snapshot() if isinstance(x, Tensor) else x for x in leaves))
 
 
 def _loss_of(output: Any, has_aux: bool) -> Tensor:

@@ -34,7 +34,7 @@ def _relu_gradient(gradient: Tensor, step: Step) -> Gradients:
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
     x = as_tensor(input)
-    result = with_gradient(ops.maximum(x.detach(), fixed(0, x)), x, _relu_gradient)
+    result = with_gradient(ops.maximum(x._snapshot(), fixed(0, x)), x, _relu_gradient)
     return finished(x, result, inplace)
 
 
@@ -158,7 +158,7 @@ def shifted_rows(x: Tensor, dim: int | None) -> tuple[Tensor, tuple[int, ...]]:
         raise ValueError(f"softmax over shape {x.shape} needs a dim, such as dim=-1")
     axis = as_axis(-1 if dim is None else dim, max(x.ndim, 1))
     axes = (axis,) if x.ndim else ()
-    return x - reduce(x.detach(), "maximum", axes), axes
+    return x - reduce(x._snapshot(), "maximum", axes), axes
 
 
 def softmax(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
@@ -168,7 +168,7 @@ def softmax(input: TensorLike, dim: int | None = None, dtype: DTypeLike | None =
 @composite
 def _softmax(input: TensorLike, dim: int | None, dtype: DTypeLike | None) -> Tensor:
     x, result = widened(ops.astype(input, dtype, copy=False))
-    shifted, axes = shifted_rows(x.detach(), dim)
+    shifted, axes = shifted_rows(x._snapshot(), dim)
     weights = ops.exp(shifted)
 
     def rule(gradient: Tensor, step: Step) -> Gradients:

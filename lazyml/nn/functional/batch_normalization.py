@@ -50,14 +50,14 @@ def batch_norm(
     count = len(x) * math.prod(x.shape[2:])
     if count < 2:
         raise ValueError(f"training needs more than one value a channel, and got {x.shape}")
-    mean, variance = _moments(input.detach())
+    mean, variance = _moments(input._snapshot())
     for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
         if running is not None:
             before = fitted(running, x, shape)
             overwrite(running, before + (latest.reshape(shape) - before) * momentum)
             compute_with_next_step(running)
-    scale = ops.contiguous(ops.rsqrt(variance + eps) * gain.detach())
-    result = cast((x.detach() - mean) * scale + shift.detach(), dtype)
+    scale = ops.contiguous(ops.rsqrt(variance + eps) * gain._snapshot())
+    result = cast((x._snapshot() - mean) * scale + shift._snapshot(), dtype)
     rule = functools.partial(_gradients, mean, variance, eps)
     return with_operands(result, (input, gain, shift), rule)
 
@@ -74,10 +74,10 @@ def _moments(input: Tensor) -> tuple[Tensor, Tensor]:
     x, dtype = widened(input)
     axes = _other_axes(x)
     if dtype.itemsize == 2:
-        first = input.detach()[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
+        first = input._snapshot()[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
         near = ops.contiguous(cast(first, x.dtype))
     else:
-        near = ops.contiguous(mean_along(x.detach(), axes))
+        near = ops.contiguous(mean_along(x._snapshot(), axes))
     difference = x - near
     offset = mean_along(difference, axes)
     variance = mean_along(difference * difference, axes) - offset * offset

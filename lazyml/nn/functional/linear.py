@@ -41,7 +41,7 @@ def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = N
     rows = gather(table, select(table, {0: ids}, 0))
     if padding_idx is None or not rows.requires_grad:
         return rows
-    return ops.where(ids[..., None] == as_axis(padding_idx, len(table)), rows.detach(), rows)
+    return ops.where(ids[..., None] == as_axis(padding_idx, len(table)), rows._snapshot(), rows)
 
 
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:

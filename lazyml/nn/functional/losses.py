@@ -210,7 +210,7 @@ def binary_cross_entropy(
 
     def log(at_limit: Tensor, value: Tensor, logarithm: ops.elementwise.Unary) -> Tensor:
         # At the limit the gradient is PyTorch's 1e12, and not infinite or zero.
-        steep = (value - value.detach()) * 1e12 - 100
+        steep = (value - value._snapshot()) * 1e12 - 100
         return ops.where(at_limit, steep, ops.clip(logarithm(ops.where(at_limit, 1, value)), -100))
 
     losses = (wanted - 1) * log(x == 1, -x, ops.log1p) - wanted * log(x == 0, x, ops.log)

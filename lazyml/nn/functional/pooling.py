@@ -95,7 +95,7 @@ def _as_input(pooled: Tensor, x: Tensor) -> Tensor:
 
 def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
     """The maxima and, if they are asked for, their row-major positions in the image."""
-    windows, inside = grid.view(image.detach()), None
+    windows, inside = grid.view(image._snapshot()), None
     if grid.padded != grid.image:
         inside = grid.view(ops.ones(image.shape, dtypes.bool, device=image.device))
         windows = ops.where(inside, windows, fixed(image.dtype.lowest, image))
@@ -129,7 +129,7 @@ def _average_pool(
     image: Tensor, grid: _Grid, count_include_pad: bool, divisor: int | None
 ) -> Tensor:
     wide, dtype = widened(image)
-    total = reduce(grid.view(wide.detach()), "add", grid.axes)
+    total = reduce(grid.view(wide._snapshot()), "add", grid.axes)
     kept, shape = total.shape, (*total.shape[: image.ndim - 1], *grid.size, image.shape[-1])
     total = with_gradient(
         total.squeeze(grid.axes).copy(),

@@ -100,7 +100,7 @@ class Embedding(Module):
         init.normal_(self.weight)
         if self.padding_idx is not None:
             is_padding = iota(self.weight.shape, 0, self.weight.device) == self.padding_idx
-            overwrite(self.weight, ops.where(is_padding, 0, self.weight.detach()))
+            overwrite(self.weight, ops.where(is_padding, 0, self.weight._snapshot()))
 
     def forward(self, input: TensorLike) -> Tensor:
         return F.embedding(input, self.weight, self.padding_idx)

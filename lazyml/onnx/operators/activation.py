@@ -98,7 +98,7 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 def exact_log_softmax(x: Tensor, axis: int) -> Tensor:
     """The peak's 1 stays out of the sum, since ONNX wants log-probabilities near 0 to be exact."""
     wide, dtype = widened(x)
-    shifted = wide - reduce(wide.detach(), "maximum", (axis,))
+    shifted = wide - reduce(wide._snapshot(), "maximum", (axis,))
     is_peak = shifted == 0
     # At a peak this adds 0, and has the gradient of exp.
     rest = reduce(ops.where(is_peak, shifted, ops.exp(shifted)), "add", (axis,))

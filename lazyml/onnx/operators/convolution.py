@@ -213,7 +213,7 @@ def _positions_of_maxima(x: Tensor, how: _Pooling, column_major: bool) -> Tensor
     )
     if column_major:
         numbers = numbers.permute(0, 1, *range(x.ndim - 1, 1, -1))
-    values = how.over(ops.moveaxis(x.detach(), 1, -1), x.dtype.lowest).flatten(x.ndim)
+    values = how.over(ops.moveaxis(x._snapshot(), 1, -1), x.dtype.lowest).flatten(x.ndim)
     places = how.over(ops.moveaxis(numbers, 1, -1), -1).flatten(x.ndim)
     best = ((values == values.max(-1, keepdims=True)) | ops.isnan(values)) & (places >= 0)
     first = ops.argmax(best, -1, keepdims=True)

@@ -104,7 +104,7 @@ class Call:
 def _stand_in(tensor: Tensor, trace: Trace) -> Tensor:
     """A view is passed as a tensor of its own, since the next call's may be another slice."""
     if tensor._alias is not None:
-        view, tensor = tensor, tensor.detach()
+        view, tensor = tensor, tensor._snapshot()
         tensor._history = view._history
     trace.adopt(tensor, Op.SCALAR if tensor._node.op is Op.SCALAR else Op.BUFFER)
     return tensor
