@@ -1,7 +1,8 @@
 """Learning-rate schedulers. They work on the host, and may be stepped inside a captured function.
 
 As in PyTorch, most of them scale the rate that they find, so they combine with each other and with
-changes by hand.
+changes by hand. One that is made with `last_epoch=n` goes on at epoch n + 1, from the rate that the
+optimiser was saved with.
 """
 
 from __future__ import annotations
@@ -95,7 +96,10 @@ class LRScheduler(_Scheduler):
                 raise KeyError(f"resuming at last_epoch needs 'initial_lr' in group {number}")
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        self._advance()
+        if last_epoch == -1:
+            self._advance()
+        else:
+            self._resume()
 
     def get_lr(self) -> list[float]:
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
@@ -108,14 +112,36 @@ class LRScheduler(_Scheduler):
         for group, lr in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
             group["lr"] = lr
 
+    def _resume(self) -> None:
+        """Enter the epoch after `last_epoch`, with an optimiser that an earlier run has used."""
+        self._advance()
+
     def _restart(self) -> None:
         for group, lr in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
             group["lr"] = lr
         self.last_epoch = -1
         self._advance()
 
+
+class _Scaling(LRScheduler):
+    """A schedule that gets each rate from the one before."""
+
     def _scaled(self, factor: float) -> list[float]:
         return [lr * factor for lr in self.get_last_lr()]
+
+    def _resume(self) -> None:
+        # A saved rate includes the step into the new epoch. But a schedule of rare jumps would
+        # lose a whole jump with an optimiser that was saved just before that step.
+        level = self._level(self.last_epoch)
+        pairs = zip(self.get_last_lr(), self.base_lrs, strict=True)
+        if level is not None and all(math.isclose(lr, base * level) for lr, base in pairs):
+            self._advance()
+        else:
+            self.last_epoch += 1
+
+    def _level(self, epoch: int) -> float | None:
+        """For a schedule of jumps, the rate at an epoch over the initial rate."""
+        return None
 
 
 class LambdaLR(LRScheduler):
@@ -137,7 +163,7 @@ class LambdaLR(LRScheduler):
         return [base * factor(self.last_epoch) for base, factor in pairs]
 
 
-class StepLR(LRScheduler):
+class StepLR(_Scaling):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
     def __init__(
@@ -151,6 +177,9 @@ class StepLR(LRScheduler):
         due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
         return self._scaled(self.gamma if due else 1)
 
+    def _level(self, epoch: int) -> float | None:
+        return self.gamma ** (epoch // self.step_size)
+
 
 class ExponentialLR(StepLR):
     """Multiplies the rate by `gamma` every epoch."""
@@ -158,8 +187,11 @@ class ExponentialLR(StepLR):
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         super().__init__(optimizer, 1, gamma, last_epoch)
 
+    def _level(self, epoch: int) -> None:
+        return None
 
-class MultiStepLR(LRScheduler):
+
+class MultiStepLR(_Scaling):
     """Multiplies the rate by `gamma` at each milestone."""
 
     def __init__(
@@ -175,8 +207,11 @@ class MultiStepLR(LRScheduler):
     def get_lr(self) -> list[float]:
         return self._scaled(self.gamma ** self.milestones.count(self.last_epoch))
 
+    def _level(self, epoch: int) -> float:
+        return self.gamma ** sum(milestone <= epoch for milestone in self.milestones)
 
-class LinearLR(LRScheduler):
+
+class LinearLR(_Scaling):
     """A factor that goes from `start_factor` to `end_factor` in `total_iters` epochs."""
 
     def __init__(
@@ -217,8 +252,11 @@ class ConstantLR(LinearLR):
     def _factor(self, epoch: int) -> float:
         return self.start_factor if epoch < self.total_iters else 1.0
 
+    def _level(self, epoch: int) -> float:
+        return self._factor(epoch)
 
-class CosineAnnealingLR(LRScheduler):
+
+class CosineAnnealingLR(_Scaling):
     """Half a cosine from the initial rate to `eta_min` in `T_max` epochs, and then up again."""
 
     def __init__(
@@ -378,7 +416,11 @@ class SequentialLR(LRScheduler):
     _unsaved = ("schedulers",)
 
     def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
     ) -> None:
         _require(
             len(milestones) == len(schedulers) - 1,
@@ -389,7 +431,15 @@ class SequentialLR(LRScheduler):
             "all schedulers must belong to this optimiser, and step without a metric",
         )
         self.schedulers, self.milestones = list(schedulers), list(milestones)
-        super().__init__(optimizer)
+        super().__init__(optimizer, last_epoch)
+
+    def _resume(self) -> None:
+        # Making the members has changed the saved rate, so the current one runs from its start.
+        epoch = self.last_epoch + 1
+        start = max((milestone for milestone in self.milestones if milestone <= epoch), default=0)
+        self.last_epoch = start - 1
+        while self.last_epoch < epoch:
+            self._advance()
 
     def _advance(self) -> None:
         self.last_epoch += 1

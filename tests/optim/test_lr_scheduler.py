@@ -6,22 +6,22 @@ import torch
 import lazyml as lm
 
 SCHEDULES = {
-    "step": lambda s, o: s.StepLR(o, 3, 0.5),
-    "milestones": lambda s, o: s.MultiStepLR(o, [2, 5, 5]),
-    "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
-    "linear": lambda s, o: s.LinearLR(o, 0.2, 0.8, 6),
-    "constant": lambda s, o: s.ConstantLR(o, 0.5, 4),
-    "lambda": lambda s, o: s.LambdaLR(o, [lambda n: 1 / (n + 1), lambda n: 0.9**n]),
-    "cosine": lambda s, o: s.CosineAnnealingLR(o, 7, 0.001),
-    "restarts": lambda s, o: s.CosineAnnealingWarmRestarts(o, 3, 2, 0.001),
-    "one cycle": lambda s, o: s.OneCycleLR(o, [0.5, 0.2], total_steps=20),
-    "three phases": lambda s, o: s.OneCycleLR(
-        o, 0.5, epochs=4, steps_per_epoch=5, anneal_strategy="linear", three_phase=True
+    "step": lambda s, o, **k: s.StepLR(o, 3, 0.5, **k),
+    "milestones": lambda s, o, **k: s.MultiStepLR(o, [2, 5, 5], **k),
+    "exponential": lambda s, o, **k: s.ExponentialLR(o, 0.9, **k),
+    "linear": lambda s, o, **k: s.LinearLR(o, 0.2, 0.8, 6, **k),
+    "constant": lambda s, o, **k: s.ConstantLR(o, 0.5, 4, **k),
+    "lambda": lambda s, o, **k: s.LambdaLR(o, [lambda n: 1 / (n + 1), lambda n: 0.9**n], **k),
+    "cosine": lambda s, o, **k: s.CosineAnnealingLR(o, 7, 0.001, **k),
+    "restarts": lambda s, o, **k: s.CosineAnnealingWarmRestarts(o, 3, 2, 0.001, **k),
+    "one cycle": lambda s, o, **k: s.OneCycleLR(o, [0.5, 0.2], total_steps=20, **k),
+    "three phases": lambda s, o, **k: s.OneCycleLR(
+        o, 0.5, epochs=4, steps_per_epoch=5, anneal_strategy="linear", three_phase=True, **k
     ),
-    "sequence": lambda s, o: s.SequentialLR(
-        o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 12)], [4]
+    "sequence": lambda s, o, **k: s.SequentialLR(
+        o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 12)], [4], **k
     ),
-    "plateau": lambda s, o: s.ReduceLROnPlateau(
+    "plateau": lambda s, o, **k: s.ReduceLROnPlateau(
         o, factor=0.5, patience=1, cooldown=1, min_lr=0.004
     ),
 }
@@ -71,3 +71,35 @@ def test_warm_up_is_a_line_and_then_half_a_cosine():
 def test_a_cycle_refuses_to_run_past_its_end():
     with pytest.raises(ValueError, match="20 steps"):
         settings(*build(lm, "one cycle"), range(21))
+
+
+def resumed(library, name, steps, last_epoch):
+    """A new optimiser with the state that `steps` epochs leave, and a new scheduler for it."""
+    first, (optimiser, _) = build(library, name), build(library, name)
+    settings(*first, range(steps))
+    optimiser.load_state_dict(first[0].state_dict())
+    return optimiser, SCHEDULES[name](library.optim.lr_scheduler, optimiser, last_epoch=last_epoch)
+
+
+@pytest.mark.parametrize("name", [name for name in SCHEDULES if name != "plateau"])
+def test_last_epoch_goes_on_as_the_unbroken_run_of_pytorch(name):
+    whole = settings(*build(torch, name), range(19))
+    for done in range(1, 19):
+        rest = settings(*resumed(lm, name, done, done - 1), range(done, 19))
+        assert rest == pytest.approx(whole[-len(rest) :], rel=1e-9), done
+
+
+@pytest.mark.parametrize("name", ["step", "milestones", "constant"])
+def test_an_optimiser_saved_before_the_schedulers_step_misses_no_jump(name):
+    whole = settings(*build(torch, name), range(19))
+    for epoch in range(18):
+        rest = settings(*resumed(lm, name, epoch, epoch), range(epoch + 1, 19))
+        assert rest == pytest.approx(whole[-len(rest) :], rel=1e-9), epoch
+
+
+def test_last_epoch_keeps_what_other_schedulers_and_hands_did_to_the_rate():
+    optimiser, _ = build(lm, "step")
+    optimiser.param_groups[0]["lr"] = 0.07
+    for name in ("step", "exponential", "linear", "cosine"):
+        SCHEDULES[name](lm.optim.lr_scheduler, optimiser, last_epoch=2)
+    assert optimiser.param_groups[0]["lr"] == 0.07
