@@ -197,7 +197,7 @@ def init(device: DeviceLike | None = None) -> None:
         except (ImportError, RuntimeError) as error:
             raise ImportError(
                 "lm.distributed.init() needs mpi4py and an MPI library: "
-                "pip install 'lazyml[mpi]', and mpich if the machine has no MPI"
+                "pip install mpi4py, and mpich if the machine has no MPI"
             ) from error
         for variable in _SIZE_VARIABLES:
             if MPI.COMM_WORLD.Get_size() == 1 and os.environ.get(variable, "1") != "1":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lazyml.errors import NoDeviceError
 from lazyml.runtime.device import Device, DeviceInfo
 
-INSTALL_ADVICE = 'Run `pip install "lazyml[cuda]"`'
+INSTALL_ADVICE = 'Run `pip install "cuda-bindings>=13,<14" "nvidia-cuda-nvrtc>=13,<14"`'
 
 
 def discover() -> list[DeviceInfo]:

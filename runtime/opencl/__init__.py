@@ -11,7 +11,7 @@ def discover() -> list[DeviceInfo]:
         from lazyml.runtime.opencl.platforms import usable_devices
     except ImportError as error:
         raise NoDeviceError(
-            f'pyopencl is not installed. Run `pip install "lazyml[opencl]"` ({error})'
+            f"pyopencl is not installed. Run `pip install pyopencl` ({error})"
         ) from error
     return list(usable_devices())
 

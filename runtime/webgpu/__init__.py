@@ -11,7 +11,7 @@ def discover() -> list[DeviceInfo]:
         from lazyml.runtime.webgpu.adapters import usable_adapters
     except (ImportError, OSError) as error:
         raise NoDeviceError(
-            f'wgpu is not installed. Run `pip install "lazyml[webgpu]"` ({error})'
+            f'wgpu is not installed. Run `pip install "wgpu>=0.33,<0.34"` ({error})'
         ) from error
     return list(usable_adapters())
 
