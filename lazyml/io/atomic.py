@@ -5,38 +5,48 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+from lazyml.io.scratch import Scratch, remove_abandoned
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file beside `path`, which takes its place if the block ends without an error."""
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """An empty file, which takes the place of `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))  # a link stays a link
-    if target.is_dir():
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-    if target.exists() and not target.is_file():
-        raise OSError(f"{path} is not a regular file, so it cannot be replaced")
-    scratch = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
-        scratch.touch(exist_ok=False)
+        _check_replaceable(target)
+        remove_abandoned(target.parent)
+        with contextlib.closing(Scratch(target.parent)) as scratch:
+            yield scratch.file
+            _check_replaceable(target)
+            scratch.move_to(target)
     except OSError as error:
+        if error.errno is None:
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
-        mode = stat.S_IMODE((target if target.exists() else scratch).stat().st_mode)
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        with contextlib.suppress(OSError):  # some file systems have no modes
-            scratch.chmod(mode)
-        os.replace(scratch, target)
-    finally:
-        scratch.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # Windows cannot open a folder
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _check_replaceable(target: Path) -> None:
+    """Renaming over a file only takes the right to write its folder, so the file is asked too."""
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return
+    if stat.S_ISDIR(mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(mode):
+        raise OSError(f"{target} is not a regular file, so it cannot be replaced")
+    # The mode also holds back root, as whom most programs in containers run.
+    allowed = os.access(target, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+    if not (allowed and mode & 0o222):
+        raise PermissionError(errno.EACCES, "The file is read-only")

@@ -1,4 +1,4 @@
-"""Reads and writes safetensors through its own package, and explains what that refuses."""
+"""Writes safetensors, reads them through their own package, and explains what that refuses."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ import importlib
 import json
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from lazyml.io.atomic import replacing
 from lazyml.io.detection import unreadable
@@ -21,7 +19,12 @@ from lazyml.tensor.realize import Array
 
 #: The format's own limit.
 _MAX_HEADER_BYTES = 100_000_000
-_DTYPES = {"BOOL", "BF16", "F16", "F32", "F64", *(f"{k}{n}" for k in "IU" for n in (8, 16, 32, 64))}
+_DTYPES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"{kind}{n}": f"{kind[0].upper()}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)},
+}
 
 
 class SafetensorsFile(Mapping[str, Array]):
@@ -49,7 +52,7 @@ class SafetensorsFile(Mapping[str, Array]):
         if name not in self._names:
             raise KeyError(name)
         dtype = self._file.get_slice(name).get_dtype()  # type: ignore[no-untyped-call]
-        if dtype not in _DTYPES:
+        if dtype not in _DTYPES.values():
             raise unreadable(self.path, f"{name!r} has the dtype {dtype}, which lazyml lacks")
         if dtype == "BF16":
             importlib.import_module("ml_dtypes")  # the package asks NumPy for it by name
@@ -87,15 +90,25 @@ def _diagnose(path: Path) -> str | None:
 
 
 def write_safetensors(path: Path, arrays: Mapping[str, Array], metadata: dict[str, str]) -> None:
-    # The package takes each array's bytes as they lie in memory.
-    dense = {
-        name: np.asarray(array, array.dtype.newbyteorder("="), order="C")
-        for name, array in arrays.items()
-    }
-    with replacing(path) as scratch:
-        try:
-            safetensors.numpy.save_file(dense, os.fspath(scratch), metadata)
-        except safetensors.SafetensorError as error:
-            if code := re.search(r"os error (\d+)", str(error)):
-                raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
-            raise OSError(f"cannot write {path}: {error}") from None
+    """The package's own writers need all bytes twice in memory, or a hidden file of their own."""
+    # Widest first, so that each array is aligned.
+    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))
+    header: dict[str, object] = {"__metadata__": metadata}
+    end = 0
+    for name in names:
+        array = arrays[name]
+        start, end = end, end + array.nbytes
+        dtype = _DTYPES[array.dtype.name]
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"cannot write {path}: its names and plain values take {len(text):,} bytes, and the "
+            f"format's limit is {_MAX_HEADER_BYTES:,}; save long lists of numbers as arrays"
+        )
+    with replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for array in map(arrays.__getitem__, names):
+            dense = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+            file.write(dense.reshape(-1).view(np.uint8).data)

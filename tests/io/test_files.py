@@ -238,7 +238,7 @@ def test_an_interrupted_save_leaves_the_earlier_file_whole(path, killed):
     done = subprocess.run([sys.executable, "-c", _SAVE_PAST_A_SIZE_LIMIT, path, action], timeout=60)
     assert done.returncode == (-signal.SIGXFSZ if killed else errno.EFBIG)
     assert lm.load(path)["w"].tolist() == [0, 1, 2, 3]
-    assert killed or os.listdir(path.parent) == [path.name]
+    assert (killed and sys.platform != "linux") or os.listdir(path.parent) == [path.name]
 
 
 @posix_only
