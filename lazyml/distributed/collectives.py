@@ -75,7 +75,7 @@ def broadcast(tensor: Any, src: int = 0, *, devices: Sequence[DeviceLike] | None
     job, src = world.current(), _checked_rank(src)
     form = tensor.quantization or tensor.dtype
     job.agree(f"in broadcast of {form}{list(tensor.shape)} from rank {src}")
-    words = _words(tensor)
+    words = words_of(tensor)
     array = words.numpy() if job.rank == src else np.empty(words.shape, words.dtype.dtype)
     job.broadcast(array, src)
     if job.rank != src:
@@ -83,7 +83,7 @@ def broadcast(tensor: Any, src: int = 0, *, devices: Sequence[DeviceLike] | None
         if tensor.quantization:
             replace(tensor, Tensor(tensor.node.with_inputs((received.node,)), tensor.device))
         else:
-            overwrite(tensor, _from_words(received, tensor.dtype))
+            overwrite(tensor, from_words(received, tensor.dtype))
     return tensor
 
 
@@ -117,7 +117,7 @@ def scatter(
         return _received(shape, dtype, src, device)
     for target, part in enumerate(parts):
         if target != src:
-            job.send(_words(+part).numpy(), target)
+            job.send(words_of(+part).numpy(), target)
     return parts[src]._snapshot()
 
 
@@ -134,7 +134,7 @@ def gather(tensor: Tensor | Sequence[Tensor], dst: int = 0, *, axis: int = 0) ->
     job, dst = world.current(), _checked_rank(dst)
     shapes = _shapes_to_join(tensor, axis, f"in gather to rank {dst}")
     if job.rank != dst:
-        job.send(_words(+tensor).numpy(), dst)
+        job.send(words_of(+tensor).numpy(), dst)
         return None
     parts = [
         tensor._snapshot()
@@ -208,14 +208,14 @@ def _shapes_to_join(x: Tensor, axis: int, doing: str) -> list[Shape]:
     return job.share(x.shape)
 
 
-def _words(x: Tensor) -> Tensor:
+def words_of(x: Tensor) -> Tensor:
     """What travels for `x`: its very bits, be they blocks or the patterns of a format."""
     if x.quantization:
         return Tensor(x.node.inputs[0], x.device)
     return bitcast(x._snapshot(), x.dtype.storage) if x.dtype.is_format else x
 
 
-def _from_words(words: Tensor, dtype: dtypes.DType) -> Tensor:
+def from_words(words: Tensor, dtype: dtypes.DType) -> Tensor:
     return bitcast(words, dtype) if dtype.is_format else words
 
 
@@ -223,4 +223,4 @@ def _received(shape: Shape, dtype: dtypes.DType, source: int, device: Device) ->
     words = dtype.storage
     array = np.empty(shape, words.dtype)
     world.current().receive(array, source)
-    return _from_words(ops.asarray(array, words, device=device), dtype)
+    return from_words(ops.asarray(array, words, device=device), dtype)

@@ -10,12 +10,14 @@ from typing import Any
 from lazyml import ops
 from lazyml.distributed import replicas, world
 from lazyml.distributed.buckets import Buckets
-from lazyml.distributed.collectives import as_devices, broadcast
+from lazyml.distributed.collectives import as_devices, broadcast, from_words, words_of
 from lazyml.distributed.reduction import reduced
 from lazyml.ir import dtypes
 from lazyml.nn.module import Module
+from lazyml.nn.parameter import overwrite
 from lazyml.ops.creation import cast
 from lazyml.runtime.registry import DeviceLike
+from lazyml.tensor.control import realize
 from lazyml.tensor.history import Leaf
 from lazyml.tensor.tensor import Tensor
 
@@ -24,8 +26,9 @@ class DataParallel(Module):
     """Wraps a module, which stays available as `module`.
 
     Under MPI, every rank starts from rank 0's parameters and buffers, calls the wrapper on its own
-    batch, and finds the mean of all ranks' gradients after `backward`. With
-    `find_unused_parameters`, a parameter that a rank did not use counts as having a zero gradient.
+    batch, and finds the mean of all ranks' gradients after `backward`, and rank 0's persistent
+    buffers. With `find_unused_parameters`, a parameter that a rank did not use counts as having a
+    zero gradient.
 
     With `devices`, the module moves to the first of them. A call splits its tensor arguments along
     their first axis, and joins the results there.
@@ -77,9 +80,10 @@ class DataParallel(Module):
         """Done at every call, since a parameter that is unfrozen or replaced has a new leaf."""
         for parameter in self.module.parameters():
             if isinstance(leaf := parameter._history, Leaf):
-                leaf.after_backward = self._average_gradients
+                leaf.after_backward = self._exchange
 
-    def _average_gradients(self) -> None:
+    def _exchange(self) -> None:
+        """All ranks are known to meet here, and not in `forward`, which one may call alone."""
         if not self._exchanges or world.world_size() == 1:
             return
         parameters: dict[str, Tensor] = {
@@ -96,10 +100,30 @@ class DataParallel(Module):
         doing = f"averaging the gradients of {_summary(parameters)}"
         if not self.find_unused_parameters:
             doing += " (if ranks use different parameters, set find_unused_parameters=True)"
+        buffers = _persistent_buffers(self.module)
+        state = Buckets([words_of(x._snapshot()) for x in buffers.values()], self._bucket_bytes)
+        realize(*buckets.packed, *state.packed)  # as one plan
         # The device divides: for the host, that would be another pass over all the bytes.
         totals = buckets.unpack(reduced(buckets.packed, "sum", doing))
         for parameter, total in zip(parameters.values(), totals, strict=True):
             parameter.grad = cast(total / world.world_size(), parameter.dtype)
+        doing = (
+            f"sharing buffers, {_summary(buffers)} "
+            "(register a buffer that is each rank's own with persistent=False)"
+        )
+        shared = state.unpack(reduced(state.packed, "first", doing))
+        for buffer, words in zip(buffers.values(), shared, strict=True):
+            overwrite(buffer, from_words(words, buffer.dtype))
+
+
+def _persistent_buffers(module: Module) -> dict[str, Tensor]:
+    """Those that a checkpoint holds and that a step can change."""
+    return {
+        f"{prefix}.{name}": buffer
+        for prefix, part in module.named_modules()
+        for name, buffer in part._buffers.items()
+        if buffer is not None and name not in part._transient and not buffer.quantization
+    }
 
 
 def _summary(tensors: dict[str, Tensor]) -> str:

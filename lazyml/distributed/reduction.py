@@ -18,7 +18,10 @@ from lazyml.tensor.tensor import Tensor
 
 
 def reduced(tensors: Sequence[Tensor], op: str, doing: str) -> list[Tensor]:
-    """Each tensor combined over the ranks. `doing` must be the same text on all of them."""
+    """Each tensor combined over the ranks. `doing` must be the same text on all of them.
+
+    `op` is one of `world.COMBINERS`, or "first" for the value of rank 0.
+    """
     world.current()
     tensors = [tensor._snapshot() for tensor in tensors]
     realize(*tensors)
@@ -35,7 +38,7 @@ def _reduced(x: Tensor, op: str, doing: str) -> Tensor:
         return asarray(array, x.dtype, device=x.device)
     # Each exchange waits for the one before, so that the plans of all ranks have one order.
     operands = [x, Tensor(*trace.last_host_step)] if trace.last_host_step else [x]
-    work = HostWork("all_reduce", _exchange, (op, doing))
+    work = HostWork("broadcast" if op == "first" else "all_reduce", _exchange, (op, doing))
     result = apply(Op.HOST, operands, x.shape, x.dtype, work)
     trace.last_host_step = result.node, x.device
     return result
@@ -44,4 +47,7 @@ def _reduced(x: Tensor, op: str, doing: str) -> Tensor:
 def _exchange(array: Array, op: str, doing: str) -> None:
     job = world.current()
     job.agree(doing)
-    job.reduce(array, op)
+    if op == "first":
+        job.broadcast(array, 0)
+    else:
+        job.reduce(array, op)

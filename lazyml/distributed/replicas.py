@@ -46,10 +46,18 @@ def call(module: Module, devices: Sequence[Device], bucket_bytes: int, *argument
     devices = devices[: max(lengths.pop(), 1)]
     shares = [_shares(leaf, devices) for leaf in leaves]
     outputs = []
+    firsts: list[tuple[Module, Module]] = []
     for number, tensors in enumerate(_spread(module, devices, bucket_bytes)):
         args, kwargs = trees.unflatten(layout, (share[number] for share in shares))
+        replica = _replica(module, tensors)
+        if not number:
+            firsts += zip(module.modules(), replica.modules(), strict=True)
         with default_device(devices[number]), _own_noise(devices[number], number):
-            outputs.append(_replica(module, tensors)(*args, **kwargs))
+            outputs.append(replica(*args, **kwargs))
+    for part, twin in firsts:  # the first replica keeps the buffers, also those that it assigns
+        for name, buffer in twin._buffers.items():
+            if buffer is not part._buffers.get(name):
+                part.register_buffer(name, buffer, persistent=name not in twin._transient)
     return _join(outputs, devices[0])
 
 

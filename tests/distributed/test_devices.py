@@ -142,3 +142,19 @@ def test_what_cannot_be_split_is_refused(hosts):
         model(lm.zeros((2, 3), lm.int32), 1, extra={"noise": lm.zeros((3, 4))})
     with pytest.raises(lm.CaptureError, match="MPI rank"):
         lm.capture(dist.DataParallel(nn.ReLU(), hosts))(lm.ones(2))
+
+
+def test_the_buffers_are_those_of_the_first_replica_whether_written_or_assigned():
+    class Summing(nn.Module):
+        def __init__(self):
+            self.norm = nn.BatchNorm1d(1, momentum=1.0)
+            self.register_buffer("total", lm.zeros(()))
+
+        def forward(self, x):
+            self.total = self.total + x.sum()
+            return self.norm(x)
+
+    model = dist.DataParallel(Summing(), ["numpy", "numpy"])
+    for _ in range(2):
+        model(lm.asarray([[1.0], [3.0], [10.0], [30.0]])).sum().backward()
+    assert (model.module.norm.running_mean.item(), model.module.total.item()) == (2, 8)

@@ -105,3 +105,48 @@ def check_a_captured_exchange_can_be_profiled(rank, size):
     with lm.profile() as profile:
         assert step(lm.zeros(4)).tolist() == [3 * size] * 4
     assert "all_reduce" in str(profile)
+
+
+class Tracking(nn.Module):
+    def __init__(self):
+        self.norm = nn.BatchNorm1d(2)
+        self.register_buffer("seen", lm.zeros(2, lm.bool))
+        self.register_buffer("own", lm.zeros(()), persistent=False)
+
+    def forward(self, x):
+        if self.training:
+            self.seen[...] = x[0] > 5
+            self.own += x[0, 0]
+        return self.norm(x)
+
+
+def check_buffers_are_those_of_rank_0_after_each_backward(rank, size):
+    rows = np.arange(8, dtype=np.float32).reshape(4, 2)
+    reference = Tracking()
+    for _ in range(8):
+        reference(lm.asarray(rows))
+    for wrap in (lambda f: f, lm.capture):
+        model = dist.DataParallel(Tracking())
+        optimizer = lm.optim.SGD(model.parameters(), 0.01)
+
+        @wrap
+        def step(x, model=model, optimizer=optimizer):
+            optimizer.zero_grad()
+            with model.no_sync():
+                model(x).square().mean().backward()
+            model(x).square().mean().backward()
+            optimizer.step()
+
+        for _ in range(4):
+            step(lm.asarray(rows + 10 * rank))
+        assert getattr(step, "record_count", 1) == 1
+        found = dict(model.module.named_buffers())
+        assert found.pop("own").item() == 80 * rank
+        for name, buffer in found.items():
+            expected = reference.state_dict()[name].numpy()
+            np.testing.assert_allclose(buffer.numpy(), expected, rtol=1e-6)
+        model.eval()
+        if rank:  # alone
+            model(lm.ones((1, 2))).numpy()
+        first, second = dist.all_gather(model(lm.ones((1, 2))).detach()).tolist()
+        assert first == second
