@@ -10,7 +10,9 @@ from pathlib import Path
 
 from lazyml.runtime.device import Device
 from lazyml.runtime.host_steps import on_host
+from lazyml.runtime.memory import _rounded
 from lazyml.runtime.progress import with_progress
+from lazyml.runtime.workloads import bytes_in_use
 from lazyml.schedule.export import LaunchSize, Record, plan_record, to_dot
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Plan
@@ -27,7 +29,19 @@ def _printed(kernel: Kernel, device: Device) -> tuple[str, LaunchSize | None]:
     return device.text_of(program), LaunchSize(program.grid, program.workgroup_size)
 
 
-def record_of(plan: Plan, device: Device) -> Record:
+def _allocated(plan: Plan, device: Device) -> int:
+    """The bytes of a run's allocations, rounded up as a pool does."""
+    limits = device.capabilities
+    return sum(_rounded(n, limits.alignment, limits.max_buffer_bytes) for n in plan.allocations)
+
+
+def peak_of(plan: Plan, device: Device) -> int:
+    """The bytes that would be in use if the plan started now. The caller holds the lock."""
+    return bytes_in_use() + _allocated(plan, device)
+
+
+def record_of(plan: Plan, device: Device, peak: int) -> Record:
+    """`peak` is all the bytes that are in use while the plan runs."""
     kernels = {step.kernel.signature: step.kernel for step in plan.steps}
     distinct = with_progress(kernels.items(), len(kernels), "printing kernels")
     printed = {signature: _printed(kernel, device) for signature, kernel in distinct}
@@ -35,12 +49,14 @@ def record_of(plan: Plan, device: Device) -> Record:
     record = plan_record(
         plan, [text for text, _ in steps], [size for _, size in steps], str(device)
     )
+    memory = record["memory"]
+    memory.update(peak=peak, others=max(peak - memory["inputs"] - _allocated(plan, device), 0))
     return {**record, "model": device.info.model}
 
 
 def dump_plan(plan: Plan, device: Device, folder: Path) -> None:
     stem = f"plan-{os.getpid()}-{next(_numbers):04}"
-    record = record_of(plan, device)
+    record = record_of(plan, device, peak_of(plan, device))
     files = {f"{stem}.dot": to_dot(plan), f"{stem}.json": json.dumps(record)}
     for number, kernel in enumerate(record["kernels"]):
         name = re.sub(r"\W", "_", kernel["name"], flags=re.ASCII)[:80]

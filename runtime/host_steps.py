@@ -50,18 +50,33 @@ class InterruptedPlan(Executable):
         self.specialise_after = min(filter(None, limits), default=None)
 
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
-        self._each(slots, lambda part: part.run(slots, scalars))
+        self._each(slots, lambda part, _: part.run(slots, scalars))
 
-    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+    def run_timed(
+        self,
+        slots: Sequence[Buffer],
+        scalars: Sequence[Number],
+        time_kernels: Callable[[Executable, Sequence[Step]], list[float]] | None = None,
+    ) -> list[float]:
+        """`time_kernels` runs each stretch of kernels. A host step runs once, whatever it does."""
         times: list[float] = []
-        self._each(slots, lambda part: times.extend(part.run_timed(slots, scalars)))
+
+        def run(part: Executable, steps: Sequence[Step]) -> None:
+            if time_kernels is None or isinstance(part, _HostStep):
+                times.extend(part.run_timed(slots, scalars))
+            else:
+                times.extend(time_kernels(part, steps))
+
+        self._each(slots, run)
         return times
 
-    def _each(self, slots: Sequence[Buffer], run: Callable[[Executable], None]) -> None:
+    def _each(
+        self, slots: Sequence[Buffer], run: Callable[[Executable, Sequence[Step]], None]
+    ) -> None:
         done: list[Step] = []
         try:
             for part, steps in self._parts:
-                run(part)
+                run(part, steps)
                 done += steps
         except BaseException:
             # What only later parts overwrite, as an optimiser does its parameters, is still whole.

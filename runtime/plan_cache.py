@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from lazyml.ir.node import source_line
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device
 from lazyml.runtime.launcher import Launcher
+from lazyml.runtime.timing import listeners
+from lazyml.schedule.attribution import Origins
+from lazyml.schedule.plan import Plan
 from lazyml.schedule.scheduler import make_plan
 from lazyml.schedule.snapshot import Snapshot
 
@@ -19,25 +24,50 @@ _MAX_NODES = 400_000
 _has_check = settings.watcher("CHECK")
 
 
+class _Entry(NamedTuple):
+    key: Hashable
+    launcher: Launcher
+    size: int
+    #: As it was made. The launcher's may name the lines of a later graph.
+    plan: Plan
+    origins: Origins
+
+
 class _PlanCache:
     def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Hashable, Launcher, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._nodes = 0
 
     def launcher(self, snapshot: Snapshot, device: Device) -> Launcher:
+        """For a graph that runs now. Within a profile, its plan names this graph's lines."""
+        entry = self._entry(snapshot, device)
+        if listeners:
+            entry.launcher.plan = entry.origins.applied(entry.plan, snapshot.nodes)
+        return entry.launcher
+
+    def own_launcher(self, snapshot: Snapshot, device: Device) -> Launcher:
+        """For a caller that keeps it. Its plan names this graph's lines for good."""
+        entry = self._entry(snapshot, device)
+        launcher = copy.copy(entry.launcher)
+        launcher.plan = entry.origins.applied(entry.plan, snapshot.nodes)
+        return launcher
+
+    def _entry(self, snapshot: Snapshot, device: Device) -> _Entry:
         key: Hashable = (device, snapshot.structure, snapshot.held)
         if _has_check() and settings.level("CHECK"):
             # A checked plan names lines, so it serves only graphs that the same lines built.
             key = (key, *(source_line(node.origin) for node in snapshot.nodes))
         if entry := self._entries.get(key):
-            self._entries.move_to_end(entry[0])  # the stored key compares by identity
-            return entry[1]
-        launcher = Launcher(make_plan(snapshot, device.capabilities), device)
-        self._entries[key] = (key, launcher, len(snapshot.nodes))
-        self._nodes += len(snapshot.nodes)
+            self._entries.move_to_end(entry.key)  # the stored key compares by identity
+            return entry
+        origins = Origins(snapshot.nodes)
+        plan = make_plan(snapshot, device.capabilities)
+        entry = _Entry(key, Launcher(plan, device), len(snapshot.nodes), plan, origins)
+        self._entries[key] = entry
+        self._nodes += entry.size
         while len(self._entries) > _MAX_PLANS or (self._nodes > _MAX_NODES and self._entries):
-            self._nodes -= self._entries.popitem(last=False)[1][2]
-        return launcher
+            self._nodes -= self._entries.popitem(last=False)[1].size
+        return entry
 
     def clear(self) -> None:
         self._entries.clear()

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import statistics
+import weakref
 from collections.abc import Callable, Sequence
 
 from lazyml.ir.dtypes import Number
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device, Executable
+from lazyml.runtime.host_steps import InterruptedPlan
 from lazyml.runtime.memory import Buffer
+from lazyml.runtime.rehearsal import rehearse
+from lazyml.runtime.stopwatch import stopwatch
+from lazyml.runtime.workloads import bytes_in_use
 from lazyml.schedule.cost import bytes_moved
-from lazyml.schedule.plan import Plan
+from lazyml.schedule.plan import Plan, Step
 
-#: Called after each run with the device's seconds per step. While there is one, runs are timed.
-listeners: list[Callable[[Device, Plan, list[float]], None]] = []
+#: Called after each run with the device's seconds per step, and the bytes that were in use. While
+#: there is one, runs are timed.
+listeners: list[Callable[[Device, Plan, list[float], int], None]] = []
+#: What has been rehearsed, and is therefore warm. Each profile starts with none.
+rehearsed: weakref.WeakSet[Executable] = weakref.WeakSet()
 
 _has_debug = settings.watcher("DEBUG")
 
@@ -28,12 +37,24 @@ def run(
     slots: Sequence[Buffer],
     scalars: Sequence[Number],
 ) -> None:
-    """Run a plan, and report the time of each step."""
-    times = executable.run_timed(slots, scalars)
+    """Run a plan, and report the time that each step takes in a warm loop."""
+
+    def time_kernels(part: Executable, steps: Sequence[Step]) -> list[float]:
+        runs = [] if part in rehearsed else rehearse(device, steps, part, slots, scalars)
+        rehearsed.add(part)
+        runs.append(stopwatch(device).time(part, slots, scalars))
+        return list(map(statistics.median_low, zip(*runs, strict=True)))
+
+    in_use = bytes_in_use()
+    if isinstance(executable, InterruptedPlan):
+        times = executable.run_timed(slots, scalars, time_kernels)
+    else:
+        times = time_kernels(executable, plan.steps)
     for listener in listeners:
-        listener(device, plan, times)
-    for step, seconds in zip(plan.steps, times, strict=True):
-        rate = bytes_moved(step.kernel) / max(seconds, 1e-9) / 1e9
-        shape = list(step.kernel.outputs[0].shape)
-        line = f"{step.kernel.name:36} {shape!s:24} {seconds * 1e6:10.1f} us {rate:8.1f} GB/s"
-        settings.debug(2, line)
+        listener(device, plan, times, in_use)
+    if settings.level("DEBUG") >= 2:
+        for step, seconds in zip(plan.steps, times, strict=True):
+            rate = bytes_moved(step.kernel) / max(seconds, 1e-9) / 1e9
+            shape = list(step.kernel.outputs[0].shape)
+            line = f"{step.kernel.name:36} {shape!s:24} {seconds * 1e6:10.1f} us {rate:8.1f} GB/s"
+            settings.debug(2, line)

@@ -7,17 +7,14 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
 from lazyml.errors import OutOfMemoryError
-from lazyml.ir import build, dtypes
+from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
-from lazyml.ir.node import Node, Op
 from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
+from lazyml.runtime.stopwatch import stopwatch
+from lazyml.runtime.workloads import Workload, uncounted
 from lazyml.schedule import cost
-from lazyml.schedule.scheduler import make_plan
-from lazyml.schedule.snapshot import take_snapshot
 
 HALVES = ("float16", "bfloat16")
 #: The sides of the matrix that is copied, and of those that are multiplied.
@@ -38,17 +35,13 @@ def measure(device: Device, halves: bool) -> dict[str, float | None]:
 def _rate(device: Device, dtype: DType, product: bool) -> float | None:
     """None where there is no room. It bypasses the launcher, so no profile or dump sees it."""
     side = _SIDES.get(device.info.kind, _OTHER_SIDES)[product]
-    shape = (side, side)
-    x = Node(Op.BUFFER, (), shape, dtype)
-    result = Node(Op.MATMUL, (x, x), shape, dtype) if product else build.boundary(x)
-    plan = make_plan(take_snapshot([result]), device.capabilities)
-    work = sum((cost.flops if product else cost.bytes_moved)(step.kernel) for step in plan.steps)
-    with lock:
+    with lock, uncounted():
         try:
-            slots = [device.allocate(nbytes) for nbytes in (x.nbytes, *plan.allocations)]
+            load = Workload(device, side, product, dtype)
+            slots = load.allocate(filled=True)
         except OutOfMemoryError:
             return None
-        device.upload(slots[0], np.full(x.size, 1 / side, dtype.dtype).view(np.uint8))
-        executable = device.prepare(plan, specialise=True)
-        seconds = min(sum(executable.run_timed(slots, ())) for _ in range(4))
-    return work / max(seconds, 1e-9)
+        seconds = min(sum(stopwatch(device).time(load.executable, slots, ())) for _ in range(4))
+        del slots
+    amount = cost.flops if product else cost.bytes_moved
+    return sum(amount(step.kernel) for step in load.plan.steps) / max(seconds, 1e-9)

@@ -9,7 +9,7 @@ from lazyml.inspect import page
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device
-from lazyml.runtime.dump import record_of
+from lazyml.runtime.dump import peak_of, record_of
 from lazyml.runtime.lock import lock
 from lazyml.schedule import cost, export
 from lazyml.schedule.plan import Plan, Step
@@ -64,17 +64,19 @@ class Schedule:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan = plan
         self.device = device
+        #: What `lm.stats()` would count as in use while it ran, had it run at once.
+        self.peak_bytes = peak_of(plan, device)
         self.kernels = [ScheduledKernel(step, device) for step in plan.steps]
 
     def to_dot(self) -> str:
         return export.to_dot(self.plan)
 
     def to_json(self) -> str:
-        return json.dumps(record_of(self.plan, self.device), indent=1)
+        return json.dumps(record_of(self.plan, self.device, self.peak_bytes), indent=1)
 
     def to_html(self) -> str:
         """One page with the kernel graph, which needs no network and no Graphviz."""
-        return page.render([record_of(self.plan, self.device)])
+        return page.render([record_of(self.plan, self.device, self.peak_bytes)])
 
     def _repr_html_(self) -> str:
         return page.framed(self.to_html())

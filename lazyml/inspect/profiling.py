@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from lazyml.inspect import page, peaks
 from lazyml.ir.scope import ModuleNames
+from lazyml.runtime import timing
 from lazyml.runtime.device import Device
 from lazyml.runtime.dump import record_of
 from lazyml.runtime.lock import lock
-from lazyml.runtime.timing import listeners
 from lazyml.schedule import attribution, cost, export
 from lazyml.schedule.plan import Plan
 
@@ -31,6 +31,8 @@ class Run(NamedTuple):
     times: list[float]
     #: The host's seconds from the start of the profile until the run had finished.
     finished: float
+    #: What `lm.stats()` counted as in use while it ran.
+    bytes_in_use: int
 
 
 @dataclass
@@ -58,8 +60,13 @@ class Profile:
         self.runs: list[Run] = []
         self._start = time.perf_counter()
 
-    def _note(self, device: Device, plan: Plan, times: list[float]) -> None:
-        self.runs.append(Run(device, plan, times, time.perf_counter() - self._start))
+    def _note(self, device: Device, plan: Plan, times: list[float], in_use: int) -> None:
+        self.runs.append(Run(device, plan, times, time.perf_counter() - self._start, in_use))
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most memory that was in use during any of the runs, as `lm.stats()` counts it."""
+        return max((run.bytes_in_use for run in self.runs), default=0)
 
     @property
     def seconds(self) -> float:
@@ -114,13 +121,14 @@ class Profile:
 
         To have something to compare with, it first times a copy and a matmul on each device.
         """
-        by_plan: dict[tuple[Plan, Device], list[list[float]]] = {}
+        by_plan: dict[tuple[Plan, Device], list[Run]] = {}
         for run in self.runs:
-            by_plan.setdefault((run.plan, run.device), []).append(run.times)
+            by_plan.setdefault((run.plan, run.device), []).append(run)
         records = []
         for (plan, device), runs in by_plan.items():
-            record = record_of(plan, device)
-            for kernel, times in zip(record["kernels"], zip(*runs, strict=True), strict=True):
+            record = record_of(plan, device, max(run.bytes_in_use for run in runs))
+            by_step = zip(*(run.times for run in runs), strict=True)
+            for kernel, times in zip(record["kernels"], by_step, strict=True):
                 kernel["seconds"] = statistics.median(times)
             halves = any(kernel["dtype"] in peaks.HALVES for kernel in record["kernels"])
             records.append({**record, "runs": len(runs), "peaks": peaks.measure(device, halves)})
@@ -175,13 +183,15 @@ def _shorten(text: str) -> str:
 def profile() -> Iterator[Profile]:
     """Time every kernel that starts within the block, in any thread.
 
-    Kernels then run one at a time and each plan is waited for, so the block as a whole is slower.
+    The times are those of a warm loop: a GPU is brought up to its full clock, and each plan is
+    rehearsed before its first run. That changes no result, but the block as a whole is slower.
     """
     result = Profile()
     with lock:
-        listeners.append(result._note)
+        timing.rehearsed.clear()
+        timing.listeners.append(result._note)
     try:
         yield result
     finally:
         with lock:
-            listeners.remove(result._note)
+            timing.listeners.remove(result._note)

@@ -6,6 +6,7 @@ before a launch, which leaves launches that are still in flight as they were.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -81,12 +82,8 @@ class Recording(Executable):
         nodes: list[tuple[Any, Any]] = []
         before: list[Any] = []
         wave: list[Any] = []
-        for step, (function, grid, size, pointers) in zip(self._steps, self._launches, strict=True):
-            node = cu.CUDA_KERNEL_NODE_PARAMS()
-            node.func, node.kernelParams = function.handle, pointers
-            node.sharedMemBytes = function.shared_bytes
-            node.gridDimX, node.gridDimY, node.gridDimZ = grid
-            node.blockDimX, node.blockDimY, node.blockDimZ = size
+        for step, launch in zip(self._steps, self._launches, strict=True):
+            node = _kernel_node(*launch)
             if step.barrier or len(wave) == _WIDEST_WAVE:
                 before, wave = wave, []
             added = cu.cuGraphAddKernelNode(graph, before, len(before), node)
@@ -98,29 +95,37 @@ class Recording(Executable):
         self._block.stale.clear()
 
     def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        """As a graph: launched one by one, a short kernel's time would be that of the host."""
         self._bind(slots, scalars)
-        device = self._device
-        events: list[Any] = []
-
-        def stamp() -> None:
-            check(cu.cuEventRecord(events[next(stamps)], device.stream), "record a time")
-
-        with device.context:
-            try:
-                for _ in range(len(self._launches) + 1):
-                    events.append(check(cu.cuEventCreate(0), "create an event"))
-                stamps = itertools.count()
-                stamp()
-                for launch in self._launches:
-                    self._launch(launch)
-                    stamp()
-                totals.submits += 1
-                device.synchronize()
-                pairs = itertools.pairwise(events)
-                return [check(cu.cuEventElapsedTime(*pair), "read a time") / 1e3 for pair in pairs]
-            finally:
-                for event in events:
-                    cu.cuEventDestroy(event)
+        with self._device.context, contextlib.ExitStack() as owned:
+            graph = check(cu.cuGraphCreate(0), "create a graph")
+            owned.callback(cu.cuGraphDestroy, graph)
+            events: list[Any] = []
+            last: list[Any] = []
+            for launch in (None, *self._launches):
+                if launch is not None:
+                    added = cu.cuGraphAddKernelNode(graph, last, 1, _kernel_node(*launch))
+                    last = [check(added, "record a kernel")]
+                events.append(check(cu.cuEventCreate(0), "create an event"))
+                owned.callback(cu.cuEventDestroy, events[-1])
+                added = cu.cuGraphAddEventRecordNode(graph, last, len(last), events[-1])
+                last = [check(added, "record a time")]
+            executable = check(cu.cuGraphInstantiate(graph, 0), "build a graph")
+            owned.callback(cu.cuGraphExecDestroy, executable)
+            check(cu.cuGraphLaunch(executable, self._device.stream), "launch a graph")
+            totals.submits += 1
+            self._device.synchronize()
+            pairs = itertools.pairwise(events)
+            return [check(cu.cuEventElapsedTime(*pair), "read a time") / 1e3 for pair in pairs]
 
     def __del__(self) -> None:
         self._device.unused.extend(self._owned)
+
+
+def _kernel_node(function: Any, grid: Sequence[int], size: Sequence[int], pointers: int) -> Any:
+    node = cu.CUDA_KERNEL_NODE_PARAMS()
+    node.func, node.kernelParams = function.handle, pointers
+    node.sharedMemBytes = function.shared_bytes
+    node.gridDimX, node.gridDimY, node.gridDimZ = grid
+    node.blockDimX, node.blockDimY, node.blockDimZ = size
+    return node

@@ -8,11 +8,14 @@ class Charts {
   show(plan) {
     const { kernels, memory } = plan;
     const layers = {
-      inputs: () => memory.inputs,
-      results: (kernel) => memory.inputs + memory.results[kernel.number],
+      others: () => memory.others ?? 0,
+      inputs: () => layers.others() + memory.inputs,
+      results: (kernel) => layers.inputs() + memory.results[kernel.number],
       temporaries: (kernel) => layers.results(kernel) + memory.temporaries[kernel.number],
+      // A plan has all its memory from its start to its end.
+      idle: () => peak,
     };
-    const peak = most(kernels, layers.temporaries);
+    const peak = Math.max(memory.peak ?? 0, most(kernels, layers.temporaries));
     const key = Object.keys(layers).map((kind) => html("span", {}, swatch(kind), kind));
     const areas = Object.entries(layers).reverse().map(([kind, of]) => bars(kernels, kind, of, peak));
     this.cursors = [];

@@ -1,0 +1,97 @@
+"""Times kernels as a busy device runs them.
+
+A GPU with little to do lowers its clock, and a profile waits for every plan, which leaves it little
+to do. Under Vulkan an H200 falls from 1,980 to 345 MHz after 1.8 s of that, and takes up to 0.35 s
+of steady work to come back. It rises in steps with long pauses, so times that have stopped falling
+prove nothing. Instead a known matmul tells the clock: the device runs it until it is as quick as
+it has been.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import statistics
+import time
+from collections.abc import Sequence
+
+from lazyml.errors import OutOfMemoryError
+from lazyml.ir.dtypes import Number
+from lazyml.runtime.device import Device, Executable
+from lazyml.runtime.memory import Buffer
+from lazyml.runtime.workloads import Workload, uncounted
+
+#: The longest that a clock is given to rise.
+_RISE_SECONDS = 0.7
+#: How long a look at the clock is trusted.
+_TRUSTED_SECONDS = 0.01
+#: The matmul may take this much longer than its best before the clock counts as low.
+_SLACK = 1.08
+#: Work is sent in pieces of about this length, so that the device is hardly ever idle.
+_BURST_SECONDS = 0.005
+#: How many of the smallest kernels are run in a row to learn what a timestamp costs.
+_CHAIN = 256
+
+
+class Stopwatch:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        #: The matmul's seconds at the full clock, and when the clock was last seen to be full.
+        self._best: float | None = None
+        self._seen = -math.inf
+        #: What timing adds to each kernel, and what the smallest kernel takes untimed.
+        self._overhead = self._least = 0.0
+
+    def time(
+        self, executable: Executable, slots: Sequence[Buffer], scalars: Sequence[Number]
+    ) -> list[float]:
+        """Run once, and return the seconds of each step."""
+        is_gpu = self._device.info.kind != "software"
+        if is_gpu and time.perf_counter() > self._seen + _TRUSTED_SECONDS:
+            with uncounted(), contextlib.suppress(OutOfMemoryError):
+                self._raise_clock()
+            self._seen = time.perf_counter()
+        times = executable.run_timed(slots, scalars)
+        return [max(seconds - self._overhead, min(seconds, self._least)) for seconds in times]
+
+    @functools.cached_property
+    def _load(self) -> Workload:
+        side = 1024 if self._device.info.kind == "discrete" else 512
+        return Workload(self._device, side, product=True, count=2)
+
+    def _raise_clock(self) -> None:
+        matmul, slots = self._load.executable, self._load.allocate()
+        self._device.synchronize()
+        until = time.perf_counter() + _RISE_SECONDS
+        recent: list[float] = []
+        while time.perf_counter() < until or len(recent) < 2:
+            times = matmul.run_timed(slots, ())
+            recent.append(sum(times[len(times) // 2 :]))  # the first product fills the caches
+            if self._best is not None and recent[-1] <= self._best * _SLACK:
+                self._best = min(self._best, recent[-1] * _SLACK)
+                return
+            for _ in range(min(int(_BURST_SECONDS / max(sum(times), 1e-9)), 64)):
+                matmul.run(slots, ())
+        if self._best is None:
+            self._weigh_timestamps()
+        # This is all that the device has now, be it hot or shared with another program.
+        self._best = statistics.median_high(recent[-5:])
+
+    def _weigh_timestamps(self) -> None:
+        chain = Workload(self._device, 8, product=False, count=_CHAIN)
+        executable, slots = chain.executable, chain.allocate()
+
+        def untimed(runs: int = 8) -> float:
+            start = time.perf_counter()
+            for _ in range(runs):
+                executable.run(slots, ())
+            self._device.synchronize()
+            return (time.perf_counter() - start) / (runs * _CHAIN)
+
+        self._least = min(untimed() for _ in range(3))
+        timed = min(statistics.median(executable.run_timed(slots, ())) for _ in range(2))
+        self._overhead = max(timed - self._least, 0.0)
+
+
+stopwatch = functools.cache(Stopwatch)

@@ -1,0 +1,81 @@
+"""Made-up work, with which a profile learns about a device without showing in `lm.stats()`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from lazyml.errors import CompileError
+from lazyml.ir import build, dtypes
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Node, Op
+from lazyml.runtime.counters import totals
+from lazyml.runtime.device import Device, Executable
+from lazyml.runtime.memory import Buffer, pools
+from lazyml.schedule.plan import Plan
+from lazyml.schedule.scheduler import make_plan
+from lazyml.schedule.snapshot import take_snapshot
+
+
+def bytes_in_use() -> int:
+    for pool in pools():
+        pool.collect()
+    return totals.bytes_in_use
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """Leave the block's work out of the counters. The caller holds the lock."""
+    before = totals.kernels_compiled, totals.submits, totals.peak_bytes
+    try:
+        yield
+    finally:
+        bytes_in_use()  # or what the block has dropped could still add to a later peak
+        totals.kernels_compiled, totals.submits, totals.peak_bytes = before
+
+
+class Workload:
+    """The copy or the square of a matrix, `count` times in a row."""
+
+    def __init__(
+        self,
+        device: Device,
+        side: int,
+        product: bool,
+        dtype: DType = dtypes.float32,
+        count: int = 1,
+    ) -> None:
+        self._device = device
+        self._matrix = x = Node(Op.BUFFER, (), (side, side), dtype)
+        result = Node(Op.MATMUL, (x, x), x.shape, dtype) if product else build.boundary(x)
+        plan = make_plan(take_snapshot([result]), device.capabilities)
+        steps = tuple(dataclasses.replace(step, barrier=True) for step in plan.steps)
+        self.plan = dataclasses.replace(plan, steps=steps * count)
+        self.executable = _prepare(self.plan, device)
+
+    def allocate(self, filled: bool = False) -> list[Buffer]:
+        """Its slots. Unless `filled`, the matrix is whatever the memory held."""
+        x, device = self._matrix, self._device
+        slots = [device.allocate(nbytes) for nbytes in (x.nbytes, *self.plan.allocations)]
+        if filled:
+            device.upload(slots[0], np.full(x.size, 1 / x.shape[0], x.dtype.dtype).view(np.uint8))
+        return slots
+
+
+def _prepare(plan: Plan, device: Device) -> Executable:
+    """`prepare` counts the sizes that it meets, and that decides which builds later plans get."""
+    from lazyml.runtime.compiled import CompiledDevice  # the code generator is slow to import
+
+    if not isinstance(device, CompiledDevice):
+        return device.prepare(plan, specialise=True)
+    kernels = dict.fromkeys(step.kernel for step in plan.steps)
+    built = device.build({kernel: device.lower(kernel) for kernel in kernels})
+    dispatches = []
+    for step in plan.steps:
+        if isinstance(dispatch := built[step.kernel], CompileError):
+            raise dispatch
+        dispatches.append(dispatch)
+    return device.record(plan, dispatches)
