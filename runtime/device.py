@@ -16,7 +16,7 @@ import numpy as np
 
 from lazyml.errors import DeviceError, OutOfMemoryError
 from lazyml.ir.capabilities import Capabilities
-from lazyml.ir.dtypes import DType, Format, Number
+from lazyml.ir.dtypes import DType, Format, Number, float64
 from lazyml.runtime.lock import lock
 from lazyml.runtime.memory import Buffer, Pool, forget_pool
 from lazyml.schedule.kernel import Kernel
@@ -111,7 +111,9 @@ class Device(abc.ABC):
                 forget_pool(member)
 
     def require(self, dtype: DType) -> None:
-        if (dtype.word if isinstance(dtype, Format) else dtype) not in self.capabilities.dtypes:
+        """Raise unless it can hold `dtype`. Any device holds float64, if only as bit patterns."""
+        held = dtype.word if isinstance(dtype, Format) else dtype
+        if held not in self.capabilities.dtypes and held is not float64:
             raise TypeError(
                 f"{self} ({self.info.model}) has no {dtype}. "
                 "Use another dtype, or another device such as 'numpy'."

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from lazyml.codegen.passes.doubles import emulate_doubles
 from lazyml.codegen.passes.halves import emulate_half_conversion
 from lazyml.codegen.passes.narrow_storage import emulate_narrow_storage
 from lazyml.codegen.passes.wide_integers import emulate_wide_integers
 from lazyml.codegen.program import Program
+from lazyml.ir import dtypes
 from lazyml.ir.capabilities import Capabilities
 
 
 def emulate(program: Program, capabilities: Capabilities) -> Program:
+    if dtypes.float64 not in capabilities.dtypes:
+        program = emulate_doubles(program)
     if not capabilities.narrow_storage:
         program = emulate_narrow_storage(program)
-    if not capabilities.half_conversion:  # second, since the pass above adds conversions
+    if not capabilities.half_conversion:  # later, since the pass above adds conversions
         program = emulate_half_conversion(program)
     if not capabilities.wide_integers:
         program = emulate_wide_integers(program)

@@ -18,7 +18,7 @@ Number = builtins.bool | int | float
 class DType:
     """An element type. It compares equal to the NumPy dtype of the same name."""
 
-    __slots__ = ("dtype", "is_float", "is_integer", "itemsize", "kind", "name")
+    __slots__ = ("dtype", "is_float", "is_integer", "itemsize", "kind", "name", "needs_support")
 
     #: Whether it is a posit or a fixed-point format.
     is_format = False
@@ -31,6 +31,8 @@ class DType:
         self.itemsize: int = self.dtype.itemsize
         self.is_float = kind == "float"
         self.is_integer = kind in ("int", "uint")
+        #: Whether some devices can do only part of its operations: float64, and the formats.
+        self.needs_support = self.is_float and self.itemsize == 8
 
     @property
     def bits(self) -> int:

@@ -19,6 +19,7 @@ from lazyml.models.llama_gguf import gguf_checkpoint
 from lazyml.nn import Module
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, default_device, get_device
+from lazyml.tensor.support import require_doubles
 
 #: By the `model_type` of config.json, or by its `architecture`, which is what timm writes.
 #: A loader builds its module and returns `checkpoint.fill(module)`.
@@ -50,6 +51,8 @@ def model_of(source: Path | GGUFFile, dtype: DTypeLike, home: Device) -> Module:
     if not kind.is_float:
         raise TypeError(f"a model's dtype must be floating-point, not {kind}")
     home.require(kind)
+    if kind is dtypes.float64:
+        require_doubles(home, "a float64 model")
     if isinstance(source, GGUFFile):
         checkpoint = gguf_checkpoint(source, kind)
     else:

@@ -22,6 +22,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
 from lazyml.tensor.building import apply, scalar
 from lazyml.tensor.function import Function
+from lazyml.tensor.support import require_doubles
 from lazyml.tensor.tensor import Tensor
 
 #: From the inputs, the outputs and their gradients, to a gradient or None for each input.
@@ -201,6 +202,8 @@ def _check(call: Call, device: Device) -> None:
     _check_names([*(x.name for x in arguments), *sizes, *(x.name for x in call.constants)])
     for argument in arguments:
         device.require(argument.dtype)
+        if argument.dtype is dtypes.float64:
+            require_doubles(device, f"kernel {name}")
     if call.workgroup and any(n % size for n, size in zip(call.grid, call.workgroup, strict=True)):
         raise ValueError(
             f"grid={call.grid} counts threads, and must be a multiple of workgroup="

@@ -15,10 +15,10 @@ from lazyml.ir.scope import current_scope
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device
 from lazyml.runtime.numpy.formats import pattern_of
-from lazyml.schedule.formats import wide_dtype
 from lazyml.tensor import pending, tracing
 from lazyml.tensor.capture.tape import is_live
 from lazyml.tensor.history import Record, grad_enabled
+from lazyml.tensor.support import check_support
 from lazyml.tensor.tensor import Tensor
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -70,8 +70,8 @@ def apply(
                 "move one of them with to_device"
             )
     node = Node(op, tuple(inputs), shape, dtype, arg)
-    if dtype.is_format:
-        wide_dtype(node, device.capabilities)  # so that a refusal names the user's line
+    if dtype.needs_support:
+        check_support(node, device)  # so that a refusal names the user's line
     node.born = born
     node.origin = user_origin()
     result = Tensor(node, device)

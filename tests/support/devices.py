@@ -47,3 +47,12 @@ def variant(name, **capabilities):
     device = registry.backend_module(info.backend).open_device(info)
     device.capabilities = dataclasses.replace(device.capabilities, **capabilities)
     return device
+
+
+def without_doubles(name, wide_integers=True):
+    offered = require(name).capabilities
+    return variant(
+        name,
+        dtypes=offered.dtypes - {lm.float64},
+        wide_integers=wide_integers and offered.wide_integers,
+    )

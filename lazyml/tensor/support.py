@@ -1,0 +1,38 @@
+"""Refuses work that a device has no numbers for, while the user's line is still running.
+
+A device without doubles holds float64 as bit patterns (`codegen/passes/doubles.py`). It can move,
+compare and convert them, and do no arithmetic.
+"""
+
+from __future__ import annotations
+
+from lazyml.ir import dtypes
+from lazyml.ir.node import Node, Op
+from lazyml.runtime.device import Device
+from lazyml.schedule.formats import wide_dtype
+
+_MOVES = frozenset(
+    {Op.VIEW, Op.CONCAT, Op.GATHER, Op.UPDATE, Op.BOUNDARY, Op.HOST, Op.COMPOSITE, Op.RESULT}
+)
+
+
+def check_support(node: Node, device: Device) -> None:
+    """For a node of a dtype that `needs_support`."""
+    if node.dtype.is_format:
+        wide_dtype(node, device.capabilities)
+    elif node.dtype not in device.capabilities.dtypes and not _works_on_bits(node):
+        require_doubles(device, node.label)
+
+
+def _works_on_bits(node: Node) -> bool:
+    if node.op is Op.ELEMENTWISE:
+        return node.arg in ("cast", "bitcast", "where") and not node.inputs[0].dtype.is_format
+    return node.op in _MOVES or (node.op is Op.SCATTER and node.arg.combine in ("set", "store"))
+
+
+def require_doubles(device: Device, work: str) -> None:
+    if dtypes.float64 not in device.capabilities.dtypes:
+        raise TypeError(
+            f"{work} needs float64 arithmetic, and {device} ({device.info.model}) has none. "
+            "Convert with astype(lm.float32), or use another device such as 'numpy'."
+        )
