@@ -57,6 +57,16 @@ __array_namespace_info__ = ops.namespace.Info
 _PACKAGES = ("amp", "data", "distributed", "io", "models", "nn", "onnx", "optim")
 #: Functions that are too, each with its module.
 _FUNCTIONS = {"custom_kernel": "ops.custom", "load": "io", "save": "io"}
+#: What stands for some of PyTorch's names.
+_IN_PYTORCH = {
+    "as_tensor": "lm.asarray(data)",
+    "cat": "lm.concat(tensors, axis=...)",
+    "compile": "lm.capture(function)",
+    "from_numpy": "lm.asarray(array)",
+    "manual_seed": "lm.random.seed(seed)",
+    "rand": "lm.random.rand(...)",
+    "randn": "lm.random.randn(...)",
+}
 
 __all__ = [
     "CaptureError",
@@ -117,7 +127,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"lazyml.{name}")
     if name in _FUNCTIONS:
         return getattr(importlib.import_module(f"lazyml.{_FUNCTIONS[name]}"), name)
-    raise AttributeError(f"module 'lazyml' has no attribute {name!r}")
+    advice = f"; write {_IN_PYTORCH[name]}" if name in _IN_PYTORCH else ""
+    raise AttributeError(f"module 'lazyml' has no attribute {name!r}{advice}")
 
 
 def __dir__() -> list[str]:

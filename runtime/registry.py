@@ -141,6 +141,8 @@ def prefer(turn: int, device: DeviceLike | None) -> None:
 @functools.cache
 def _named(name: str) -> Device:
     backend, colon, index = (part.strip() for part in name.lower().partition(":"))
+    if backend == "cpu":  # PyTorch's name for the host
+        backend = "numpy"
     if backend not in BACKENDS or (colon and not index.isdecimal()):
         raise NoDeviceError(
             f"{name!r} names no device. Use one of {', '.join(BACKENDS)}, "

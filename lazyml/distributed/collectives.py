@@ -14,11 +14,12 @@ from lazyml.distributed import world
 from lazyml.distributed.reduction import reduced
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
-from lazyml.nn.parameter import overwrite, replace
+from lazyml.nn.parameter import overwrite
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.creation import TensorLike, as_tensor, bitcast, cast
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
+from lazyml.tensor.aliasing import replace
 from lazyml.tensor.control import realize
 from lazyml.tensor.tensor import Tensor
 

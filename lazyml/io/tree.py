@@ -17,10 +17,10 @@ import numpy as np
 from lazyml.io.stored import to_tensor
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
-from lazyml.ir.node import Node
 from lazyml.ops.creation import bitcast
 from lazyml.ops.quantization import from_blocks
 from lazyml.runtime.device import Device
+from lazyml.tensor.aliasing import location
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 
@@ -36,7 +36,7 @@ class Splitter:
 
     def __init__(self) -> None:
         self.leaves: dict[str, Tensor | Array] = {}
-        self._names: dict[Node, str] = {}
+        self._names: dict[Hashable, str] = {}
 
     def outline(self, value: Any, path: tuple[Hashable, ...] = ()) -> Any:
         if len(path) > MAX_DEPTH:
@@ -45,9 +45,9 @@ class Splitter:
             )
         match value:
             case Tensor():
-                if value.node not in self._names:  # tied weights are stored once
-                    self._names[value.node] = self._add(value, path)
-                name = self._names[value.node]
+                if (key := location(value)) not in self._names:  # tied weights are stored once
+                    self._names[key] = self._add(value, path)
+                name = self._names[key]
                 if value.quantization:
                     return {"blocks": name, "format": value.quantization, "as": value.dtype.name}
                 if value.dtype.is_format:

@@ -18,8 +18,8 @@ from lazyml.io.stored import Stored, to_tensor
 from lazyml.ir.dtypes import DType, as_dtype
 from lazyml.models import folder
 from lazyml.nn import Module
-from lazyml.nn.parameter import replace
 from lazyml.ops.ggml import Blocks
+from lazyml.tensor.aliasing import replace
 
 C = TypeVar("C")
 M = TypeVar("M", bound=Module)

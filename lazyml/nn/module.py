@@ -104,6 +104,8 @@ class Module:
             if other is not table:
                 other.pop(name, None)
         table[name] = vars(self)[name] = value
+        if isinstance(value, Tensor):
+            _ = value.node  # if its source is gone, it stops being an alias
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if param is not None and not isinstance(param, Parameter):
@@ -234,9 +236,10 @@ class Module:
     # State
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The parameters and buffers by name, as they are now: later training leaves them alone.
+        """The parameters and buffers by name, detached. They share the module's storage.
 
-        With `keep_vars`, the module's own tensors, which can be written to.
+        To keep the values of this moment, use `copy.deepcopy`. With `keep_vars`, the module's own
+        tensors, which have gradients.
         """
         tensors: dict[str, Tensor] = {}
         for path, module in self.named_modules(remove_duplicate=False):

@@ -1,7 +1,4 @@
-"""Parameters, and the two ways in which a module's tensors change without changing identity.
-
-Optimisers and captured functions hold the handles, so a new value always goes into the old handle.
-"""
+"""Parameters. Optimisers hold them, so a new value goes into the old handle."""
 
 from __future__ import annotations
 
@@ -9,35 +6,35 @@ from typing import Any
 
 from lazyml import ops
 from lazyml.ops.creation import TensorLike, as_tensor
-from lazyml.tensor.history import grad_enabled
+from lazyml.tensor.aliasing import prepare_leaf, share
+from lazyml.tensor.copying import copy_storage
+from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.tensor import Tensor
 
 
 class Parameter(Tensor):
-    """A tensor that a module lists in `parameters()` once it is one of its attributes."""
+    """A tensor that a module lists in `parameters()` once it is one of its attributes.
+
+    It shares storage with the tensor that it is made from.
+    """
 
     def __init__(self, data: TensorLike, requires_grad: bool = True) -> None:
         value = as_tensor(data)
-        super().__init__(value.node, value.device)
+        super().__init__(value._node, value.device)
+        if value is data:
+            share(self, value)
+            prepare_leaf(self)
         self.requires_grad_(requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return type(self), (self._snapshot(), self.requires_grad), self.__dict__ or None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
-        return type(self)(self, self.requires_grad)
+        return type(self)(copy_storage(self, memo), self.requires_grad)
 
 
 def overwrite(tensor: Tensor, value: TensorLike) -> Tensor:
     """`tensor[...] = value`, with no gradient history."""
-    token = grad_enabled.set(False)
-    try:
+    with no_grad():
         ops.indexing.set_item(tensor, ..., value)
-    finally:
-        grad_enabled.reset(token)
     return tensor
-
-
-def replace(tensor: Tensor, value: Tensor) -> None:
-    """Make `tensor` a handle on `value`, whose dtype and device may differ."""
-    tensor._node, tensor._device, tensor._alias = value.node, value.device, None

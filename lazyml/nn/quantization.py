@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from lazyml.ir.blocks import BlockFormat
 from lazyml.nn.layers.linear import Linear
 from lazyml.nn.module import Module
-from lazyml.nn.parameter import replace
 from lazyml.ops.quantization import encodable_format
+from lazyml.tensor.aliasing import replace
 from lazyml.tensor.tensor import Tensor
 
 

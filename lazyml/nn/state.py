@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from lazyml import ops
 from lazyml.ir.dtypes import DType, as_dtype
 from lazyml.ir.node import Op
-from lazyml.nn.parameter import replace
 from lazyml.ops.creation import TensorLike
 from lazyml.ops.quantization import with_blocks_of
 from lazyml.runtime.device import Device
+from lazyml.runtime.interrupts import Uninterrupted
+from lazyml.tensor.aliasing import location, replace, share, write
+from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.tensor import Tensor
 
 
@@ -53,10 +55,12 @@ def load(
     ready = []
     for name, value in given.items():
         target = targets[name]
-        device = value.device if assign and isinstance(value, Tensor) else target.device
-        ready.append((target, _converted(value, device, None if assign else target.dtype)))
-    for target, value in ready:
-        replace(target, value)
+        if not (assign and isinstance(value, Tensor)):
+            value = _converted(value, target.device, None if assign else target.dtype)
+        ready.append((target, value))
+    with Uninterrupted(), no_grad():
+        for target, value in ready:
+            (share if assign else write)(target, value)
     return keys
 
 
@@ -92,9 +96,16 @@ def move(tensors: Sequence[Tensor], device: Device | None, dtype: DType | None) 
     if dtype is not None and not dtype.is_float:
         raise TypeError(f"a module can only be converted to a floating-point dtype, not {dtype}")
     gradients = [tensor.grad for tensor in tensors if tensor.grad is not None]
-    ready = [
-        (t, _converted(t, device or t.device, dtype if t.dtype.is_float else None))
-        for t in (*tensors, *gradients)
-    ]
-    for tensor, value in ready:
-        replace(tensor, value)
+    ready: dict[Hashable, tuple[Tensor, list[Tensor]]] = {}
+    for tensor in (*tensors, *gradients):
+        home = device or tensor.device
+        kind = dtype if dtype and tensor.dtype.is_float else tensor.dtype
+        if home is not tensor.device or kind is not tensor.dtype:
+            if (key := location(tensor)) not in ready:
+                ready[key] = _converted(tensor, home, kind), []
+            ready[key][1].append(tensor)
+    with Uninterrupted():
+        for value, (first, *tied) in ready.values():
+            replace(first, value)
+            for tensor in tied:
+                share(tensor, first)

@@ -29,6 +29,7 @@ from lazyml.ops.creation import (
 from lazyml.ops.elementwise import where
 from lazyml.ops.movement import flatten, reshape
 from lazyml.ops.reduction import scan
+from lazyml.runtime.lock import lock
 from lazyml.tensor.aliasing import alias_of, is_same_view, write
 from lazyml.tensor.building import apply, scalar
 from lazyml.tensor.tensor import Tensor
@@ -135,7 +136,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1
 
 
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
-    """The int32 coordinates of the non-zero elements. Their number is read from the device."""
+    """The coordinates of the non-zero elements. Their number is read from the device."""
     x = as_tensor(x)
     if not x.ndim:
         raise ValueError("nonzero needs a tensor with at least one axis")
@@ -150,7 +151,7 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     for extent in reversed(x.shape[1:]):
         coordinates.append(position % max(extent, 1))
         position = position // max(extent, 1)
-    return (copy(position), *reversed(coordinates))
+    return tuple(cast(line, dtypes.int64) for line in (position, *reversed(coordinates)))
 
 
 def _as_item(item: Any) -> Any:
@@ -272,6 +273,11 @@ def _fitted(value: TensorLike, x: Tensor, shape: Shape) -> Tensor:
 
 def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     items = _items(x, key)
+    with lock:  # the new value is built from the old one, which no other thread may replace
+        _set_items(x, items, value)
+
+
+def _set_items(x: Tensor, items: list[Any], value: TensorLike) -> None:
     parts = [item for item in items if not (isinstance(item, slice) and item == slice(None))]
     if len(parts) == 1 and isinstance(mask := parts[0], Tensor) and _is_mask(mask):
         single = (

@@ -16,7 +16,7 @@ from lazyml.optim.group import ParamGroup
 from lazyml.optim.update import Rule, Update, update_all
 from lazyml.runtime.device import Device
 from lazyml.tensor import tracing
-from lazyml.tensor.aliasing import write
+from lazyml.tensor.aliasing import holder, write
 from lazyml.tensor.building import scalar
 from lazyml.tensor.grad_mode import enable_grad, no_grad
 from lazyml.tensor.history import Leaf
@@ -114,7 +114,7 @@ class Optimizer:
         roots: dict[Device, list[Node]] = defaultdict(list)
         with no_grad(), unchanged():
             for tensor in (*self._build_step(skip), *others, *take_waiting()):
-                roots[tensor._device].append(tensor.node)
+                roots[tensor._device].append((holder(tensor) if tensor._alias else tensor).node)
         for device, nodes in roots.items():
             if losses := self._losses.get(device):
                 nodes += losses
@@ -153,7 +153,7 @@ class Optimizer:
         return changed
 
     def state_dict(self) -> dict[str, Any]:
-        """The settings and the state as they are now, laid out as PyTorch's."""
+        """The settings and the state, laid out as PyTorch's. Tensors share the state's storage."""
         return saved_state.export(self.param_groups, self.state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

@@ -57,7 +57,7 @@ def export(groups: Sequence[ParamGroup], state: State) -> dict[str, Any]:
     return {
         "state": {
             number: {
-                name: value._snapshot() if isinstance(value, Tensor) else value
+                name: value.detach() if isinstance(value, Tensor) else value
                 for name, value in state[param].items()
             }
             for param, number in numbers.items()

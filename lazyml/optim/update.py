@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lazyml.ir.dtypes import DType
@@ -10,7 +10,7 @@ from lazyml.ops.creation import cast
 from lazyml.ops.elementwise import where
 from lazyml.ops.movement import contiguous
 from lazyml.optim.state import State
-from lazyml.tensor.aliasing import write
+from lazyml.tensor.aliasing import holder, write
 from lazyml.tensor.composite import composite
 from lazyml.tensor.gradients.stored import is_stored
 from lazyml.tensor.tensor import Tensor
@@ -36,9 +36,9 @@ def update_all(
 ) -> list[Tensor]:
     """Write the new values, and return the tensors that have to be computed."""
     changed = []
-    for start in range(0, len(params), _BATCH):
+    for batch in _batches(params):
         targets, grads, loose = [], [], []
-        for param in params[start : start + _BATCH]:
+        for param in batch:
             grad = param.grad
             assert grad is not None
             targets.append(param)
@@ -53,6 +53,19 @@ def update_all(
             write(target, value)
         changed += targets
     return changed
+
+
+def _batches(params: list[Tensor]) -> Iterator[Iterable[Tensor]]:
+    """Parameters that share storage go in different batches, so that each sees the other's step."""
+    batch: dict[Tensor, Tensor] = {}
+    for param in params:
+        storage = holder(param) if param._alias else param
+        if storage in batch or len(batch) == _BATCH:
+            yield batch.values()
+            batch = {}
+        batch[storage] = param
+    if batch:
+        yield batch.values()
 
 
 @composite

@@ -1,46 +1,99 @@
-"""Views and writes.
+"""Tensors that share storage, and writes to them.
 
-The graph is pure, so a write makes a new node and rebinds a handle. A view's handle remembers its
-base and the steps from it. A write through the view undoes those steps to make the base's new node,
-and every view notices at its next use that the base has moved on.
+The graph is pure, so a write makes a new node and rebinds a handle. Of the handles that share
+storage, one is the *holder* of the value. The others are *aliases*: each knows its base, and the
+path of views from it. A write to an alias undoes that path to make the base's new node, and every
+alias notices at its next use that its base has moved on.
+
+There are two kinds of alias. A *view* takes its gradient history from its base. A *detached* alias,
+as `detach()` and `.data` give, has a history of its own, and is the base of its own views.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable
 from typing import NamedTuple
 
-from lazyml.ir import index, views
+from lazyml.ir import views
+from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Node, Op
+from lazyml.ir.references import count_holders
+from lazyml.ir.strides import Strides, is_row_major, restride
 from lazyml.ir.views import Shape, View
+from lazyml.runtime.lock import lock
 from lazyml.tensor import tracing
 from lazyml.tensor.building import apply
 from lazyml.tensor.grad_mode import no_grad
-from lazyml.tensor.history import History, Leaf, grad_enabled
+from lazyml.tensor.history import History, Leaf, Record, grad_enabled
 from lazyml.tensor.tensor import Tensor
-
-Strides = tuple[int, ...]
 
 
 class Path(NamedTuple):
-    """The last step from a base to a view, and those before it."""
+    """The last step from a base to an alias, and those before it."""
 
     view: View
     offsets: tuple[Tensor, ...]
     before: Path | None
 
 
+class Link:
+    """How aliases reach their base. When a handle is given other storage, they stay behind."""
+
+    __slots__ = ("__weakref__", "base", "current", "prune_at")
+
+    def __init__(self, base: Tensor) -> None:
+        self.base = base
+        #: The aliases that refer to the base's present node.
+        self.current: list[weakref.ref[Tensor]] = []
+        self.prune_at = 16
+
+    def note(self, alias: Tensor) -> None:
+        self.current.append(weakref.ref(alias))
+        if len(self.current) > self.prune_at:
+            self.current = [known for known in self.current if known() is not None]
+            self.prune_at = 2 * len(self.current) + 16
+
+
 class Alias(NamedTuple):
-    base: Tensor
-    path: Path
-    #: The view's strides in a row-major base, which decide whether a reshape of it still aliases.
-    strides: Strides
-    #: The base's node and history when the view's own were derived.
-    node: Node
-    history: History | None
-    #: False for a view made under `no_grad`.
+    link: Link
+    #: None if it shows all of its base, as that is.
+    path: Path | None
+    #: Its strides in a row-major holder. None if they are the holder's own.
+    strides: Strides | None
+    detached: bool
+    #: False for a view made under `no_grad`, and for a detached alias.
     tracked: bool
+    #: Its own node, and the base's node and history that it was derived from. None until needed.
+    value: Node | None = None
+    node: Node | None = None
+    history: History | None = None
+
+    @property
+    def base(self) -> Tensor:
+        return self.link.base
+
+
+def _known_link(base: Tensor) -> Link | None:
+    return None if base._link is None else base._link()
+
+
+def _link_to(base: Tensor) -> Link:
+    link = None if base._link is None else base._link()
+    if link is None:
+        link = Link(base)
+        base._link = weakref.ref(link)
+    return link
+
+
+@functools.lru_cache(maxsize=4096)
+def _outline(shape: Shape, dtype: DType) -> Node:
+    """Gives an alias its shape and dtype while it refers to no value."""
+    return Node(Op.BUFFER, (), shape, dtype)
+
+
+# Making aliases
 
 
 def view_of(source: Tensor, view: View, *offsets: Tensor) -> Tensor:
@@ -50,48 +103,102 @@ def view_of(source: Tensor, view: View, *offsets: Tensor) -> Tensor:
 
 def alias_of(source: Tensor, view: View, *offsets: Tensor) -> Tensor:
     """A view that shares writes with `source` wherever NumPy's would."""
-    result = apply(Op.VIEW, (source, *offsets), view.shape, source._node.dtype, view)
-    outer = source._alias
-    strides = _restride(outer.strides if outer else None, view)
-    if strides is not None:
-        base = outer.base if outer else source
-        path = Path(view, offsets, outer.path if outer else None)
-        tracked = grad_enabled.get() and (outer is None or outer.tracked)
-        result._alias = Alias(base, path, strides, base.node, base._history, tracked)
+    with lock:
+        result = apply(Op.VIEW, (source, *offsets), view.shape, source._node.dtype, view)
+        outer = source._alias
+        strides = restride(outer.strides if outer else None, view)
+        if strides is None:
+            return result
+        if outer is None or outer.detached:
+            link, path, tracked = _link_to(source), Path(view, offsets, None), grad_enabled.get()
+        else:
+            link, path = outer.link, Path(view, offsets, outer.path)
+            tracked = outer.tracked and grad_enabled.get()
+        base = link.base
+        fields = (link, path, strides, False, tracked, result._node, base.node, base._history)
+        result._alias = tuple.__new__(Alias, fields)  # the constructor is Python, and this is hot
+        link.note(result)
     return result
 
 
-@functools.lru_cache(maxsize=1 << 14)
-def _restride(strides: Strides | None, view: View) -> Strides | None:
-    before = index.strides_of(view.source_shape) if strides is None else strides
-    if view.kind == "reshape":
-        return _reshaped_strides(before, view.source_shape, view.shape)
-    position = index.total(zip(view.index, before, strict=True))
-    after = [position.stride(f"i{axis}") for axis in range(len(view.shape))]
-    return None if None in after else tuple(stride or 0 for stride in after)
+def detached(source: Tensor) -> Tensor:
+    """A tensor that shares all writes with `source`, and has no gradient history."""
+    result = Tensor(_outline(source._node.shape, source._node.dtype), source._device)
+    result._alias = _detached_alias(source)
+    return result
 
 
-def _reshaped_strides(strides: Sequence[int], source: Shape, shape: Shape) -> Strides | None:
-    """NumPy's rule: a reshape aliases unless a new axis straddles a break in the old ones.
+def _detached_alias(source: Tensor) -> Alias:
+    with lock:
+        base = holder(source)
+        if type(base._history) is Record and tracing.active.get() is None:
+            # The alias must not keep that history alive, so the value moves to a bare handle.
+            bare = Tensor(base._node, base._device)
+            _become(base, Alias(_link_to(bare), None, None, True, False))
+            base = bare
+        path = None
+        for view, offsets, _ in steps_from_holder(source):
+            path = Path(view, offsets, path)
+        return Alias(_link_to(base), path, source._alias and source._alias.strides, True, False)
 
-    The index algebra cannot decide this, since it may miss that digits add up to their number.
-    """
-    if 0 in shape:
-        return (0,) * len(shape)
-    old = [(extent, stride) for extent, stride in zip(source, strides, strict=True) if extent > 1]
-    result = []
-    left = step = 1  # the unused elements of the present even run, and their distance
-    for extent in reversed(shape):
-        while left % extent:
-            length, stride = old.pop()
-            if left == 1:
-                step = stride
-            elif stride != step * left:
-                return None
-            left *= length
-        result.append(step)
-        left, step = left // extent, step * extent
-    return tuple(reversed(result))
+
+def _become(tensor: Tensor, alias: Alias) -> None:
+    tensor._node, tensor._alias = _outline(tensor._node.shape, tensor._node.dtype), alias
+
+
+def share(target: Tensor, source: Tensor) -> None:
+    """Give `target` the storage of `source`. It keeps its history, and leaves its aliases."""
+    with lock:
+        if location(target) == location(source):  # as after `p.data += 1`
+            return
+        _announce(target)
+        alias = _detached_alias(source)
+        shape, dtype, device = source.shape, source.dtype, source._device
+        _leave_aliases(target)
+        target._node, target._device, target._alias = _outline(shape, dtype), device, alias
+
+
+def replace(target: Tensor, value: Tensor) -> None:
+    """Give `target` storage of its own, with a value whose shape, dtype and device may differ."""
+    with lock:
+        _announce(target)
+        node = value.node
+        _leave_aliases(target)
+        target._node, target._device, target._alias = node, value._device, None
+
+
+def _announce(target: Tensor) -> None:
+    if (trace := tracing.active.get()) is not None:
+        trace.rebinding(target)
+
+
+def _leave_aliases(tensor: Tensor) -> None:
+    if tensor._alias is not None and not tensor._alias.detached:
+        _ = tensor.node  # a view keeps the history that it has now
+    if (link := _known_link(tensor)) is not None:
+        release_views(tensor)
+        heir = link.base = Tensor(tensor._node, tensor._device)
+        heir._alias, heir._history, heir._link = tensor._alias, tensor._history, tensor._link
+        tensor._link = None
+
+
+def prepare_leaf(tensor: Tensor) -> None:
+    """Let an alias have a history of its own. A broadcast becomes a copy, which can be trained."""
+    with lock:
+        if _is_broadcast(steps_from_holder(tensor)):
+            replace(tensor, tensor)
+        elif tensor._alias is not None and not tensor._alias.detached:
+            _become(tensor, _detached_alias(tensor))
+
+
+# Reading
+
+
+def holder(tensor: Tensor) -> Tensor:
+    """The handle that holds the value of which `tensor` shows all or a part."""
+    while tensor._alias is not None:
+        tensor = tensor._alias.link.base
+    return tensor
 
 
 def _steps(path: Path | None) -> list[Path]:
@@ -102,6 +209,34 @@ def _steps(path: Path | None) -> list[Path]:
     return steps[::-1]
 
 
+def steps_from_holder(tensor: Tensor) -> list[Path]:
+    """The views that lead to `tensor`. With `alias_of`, they rebuild it on another base."""
+    steps: list[Path] = []
+    while (alias := tensor._alias) is not None:
+        steps[:0] = _steps(alias.path)
+        tensor = alias.link.base
+    return steps
+
+
+def location(tensor: Tensor) -> Hashable:
+    """Equal for live tensors that are known to show the same elements of the same storage."""
+    steps = steps_from_holder(tensor)
+    return id(holder(tensor)), *[(step.view, *map(_offset_key, step.offsets)) for step in steps]
+
+
+def _offset_key(offset: Tensor) -> object:
+    node = offset.node
+    return node.value if type(node.value) is int else node
+
+
+def is_same_view(first: Tensor, second: Tensor) -> bool:
+    """Whether two handles are known to show the same elements, with the same history."""
+    one, other = first._alias, second._alias
+    if one is None or other is None or one.detached or other.detached:
+        return first is second
+    return one.link is other.link and location(first) == location(second)
+
+
 def _follow(base: Tensor, steps: list[Path]) -> list[Tensor]:
     """The base, and its value after each step."""
     values = [base]
@@ -110,82 +245,121 @@ def _follow(base: Tensor, steps: list[Path]) -> list[Tensor]:
     return values
 
 
-def refresh(tensor: Tensor, alias: Alias) -> None:
-    """Derive a view again from its base's present value."""
-    base = alias.base
-    token = grad_enabled.set(alias.tracked)
-    try:
-        fresh = _follow(base, _steps(alias.path))[-1]
-    finally:
-        grad_enabled.reset(token)
-    tensor._node = fresh._node
-    if not isinstance(tensor._history, Leaf):
-        tensor._history = fresh._history
-    tensor._alias = alias._replace(node=base.node, history=base._history)
+def refresh(tensor: Tensor) -> Node:
+    """Derive an alias again from its base's present value."""
+    with lock:
+        alias = tensor._alias
+        if alias is None:  # another thread was first
+            return tensor.node
+        outer = grad_enabled.get()
+        try:
+            grad_enabled.set(alias.tracked)
+            fresh = _follow(alias.link.base, _steps(alias.path))[-1]
+        finally:
+            grad_enabled.set(outer)
+        tensor._node = value = fresh.node
+        if not alias.detached:
+            tensor._history = fresh._history
+        del fresh
+        if alias.detached and _is_last_user(tensor, alias):
+            tensor._alias = None
+        else:
+            base = alias.link.base
+            tensor._alias = alias._replace(value=value, node=base.node, history=base._history)
+            alias.link.note(tensor)
+        return value
+
+
+def _is_last_user(tensor: Tensor, alias: Alias) -> bool:
+    """Whether nothing else can see its storage, so that it may as well be the holder."""
+    return (
+        alias.link.base._alias is None
+        and tracing.active.get() is None
+        and count_holders([alias.link, alias.link.base]) == [1, 1]
+        and is_row_major(alias.strides, tensor._node.shape)
+    )
+
+
+def release_views(base: Tensor) -> None:
+    """Make the aliases of `base` let go of its old value, so that this can be freed or reused."""
+    if (link := _known_link(base)) is None:
+        return
+    current, link.current = link.current, []
+    for reference in current:
+        tensor = reference()
+        if tensor is not None and (alias := tensor._alias) is not None and alias.link is link:
+            _become(tensor, alias._replace(value=None, node=None, history=None))
+            release_views(tensor)
+
+
+# Writing
 
 
 def write(target: Tensor, value: Tensor) -> None:
-    """Give `target` the value of a tensor with its shape, dtype and device."""
+    """Give `target` the value of a tensor with its shape, dtype and device.
+
+    Where `value` was computed from `target`, hold the lock from that read on, or another thread's
+    write in between would be lost.
+    """
     alias = target._alias
     if alias is None:
         rebind(target, value)
         return
-    if not alias.tracked and (isinstance(alias.base._history, Leaf) or not value.requires_grad):
-        # A view that was made under `no_grad`, as `.data` is, writes as if it still were.
-        with no_grad():
+    with lock:
+        if alias.detached:
+            history = _history_after(target, value)
+            with no_grad():
+                _write_through(alias, value)
+            target._history = history
+        elif not alias.tracked and (type(alias.base._history) is Leaf or not value.requires_grad):
+            with no_grad():  # a view that was made under `no_grad` writes as if it still were
+                _write_through(alias, value)
+        else:
             _write_through(alias, value)
-    else:
-        _write_through(alias, value)
+
+
+def _is_broadcast(steps: list[Path]) -> bool:
+    return any(step.view.kind == "broadcast" for step in steps)
 
 
 def _write_through(alias: Alias, value: Tensor) -> None:
     steps = _steps(alias.path)
-    if any(step.view.kind == "broadcast" for step in steps):
+    if _is_broadcast(steps):
         raise ValueError("a broadcast view is read-only; write to a copy of it")
     sources = _follow(alias.base, steps[:-1])
-    for (view, offsets, _), source in zip(reversed(steps), reversed(sources), strict=True):
+    for (view, offsets, _), source in zip(reversed(steps), reversed(sources), strict=False):
         if view.kind == "slice":
             value = apply(Op.UPDATE, (source, value, *offsets), source.shape, source.dtype, view)
         elif view.kind == "permute":
             value = view_of(value, views.permute(view.shape, views.inverse_order(view.parameters)))
         else:
             value = view_of(value, views.reshape(view.shape, view.source_shape))
-    rebind(alias.base, value)
+    write(alias.base, value)
+
+
+def _history_after(target: Tensor, value: Tensor) -> History | None:
+    """The history of `target` once `value` has been written to all of it."""
+    if not grad_enabled.get():
+        return target._history
+    if type(target._history) is Leaf:
+        raise RuntimeError(
+            "a leaf tensor that requires a gradient cannot be changed in place; "
+            "do it under lm.no_grad(), or on a copy"
+        )
+    if value.requires_grad and type(value._history) is Leaf:
+        value = view_of(value, views.reshape(value.shape, value.shape))
+    if (trace := tracing.active.get()) is not None and value._history is not target._history:
+        trace.read(target)  # before its history changes
+    return value._history
 
 
 def rebind(base: Tensor, value: Tensor) -> None:
-    """Point a handle that is no view at another node."""
-    node, trace = value.node, tracing.active.get()
-    if trace is not None:
-        trace.read(base)  # before its history changes
-    if grad_enabled.get():
-        if isinstance(base._history, Leaf):
-            raise RuntimeError(
-                "a leaf tensor that requires a gradient cannot be changed in place; "
-                "do it under lm.no_grad(), or on a copy"
-            )
-        if isinstance(value._history, Leaf):
-            value = view_of(value, views.reshape(value.shape, value.shape))
-        base._history = value._history
-    if trace is None:
+    """Point a holder at another node."""
+    with lock:
+        node, base._history = value.node, _history_after(base, value)
+        if (trace := tracing.active.get()) is not None:
+            trace.write(base, node)
+            return
         base._node = node
-    else:
-        trace.write(base, node)
-
-
-def is_same_view(first: Tensor, second: Tensor) -> bool:
-    """Whether two handles are known to show the same elements of one base."""
-    if first._alias is None or second._alias is None:
-        return first is second
-
-    def key(alias: Alias) -> list[object]:
-        return [
-            (step.view, [_offset_key(offset.node) for offset in step.offsets])
-            for step in _steps(alias.path)
-        ]
-
-    return first._alias.base is second._alias.base and key(first._alias) == key(second._alias)
-
-
-def _offset_key(node: Node) -> object:
-    return node.value if type(node.value) is int else node
+        if base._link is not None:
+            release_views(base)

@@ -12,6 +12,7 @@ from typing import Any
 from lazyml.errors import CaptureError
 from lazyml.ir.node import Op
 from lazyml.ops.creation import TensorLike, asarray, copy, expand
+from lazyml.runtime.lock import lock
 from lazyml.tensor import pending, tracing
 from lazyml.tensor.aliasing import write
 from lazyml.tensor.building import apply, constant, gradient_origin
@@ -174,7 +175,8 @@ def backward(
         tensor = leaf.tensor()
         if tensor is None or tensor._history is not leaf:
             continue
-        _accumulate(tensor, share, create_graph)
+        with lock:
+            _accumulate(tensor, share, create_graph)
         losses = leaf.losses
         if losses is not None and loss and tensor._device is result._device and loss not in losses:
             losses.append(loss)

@@ -11,6 +11,7 @@ from lazyml.errors import NoDeviceError
 from lazyml.ir.dtypes import DType
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
+from lazyml.tensor.aliasing import holder, location
 from lazyml.tensor.realize import Array, upload
 from lazyml.tensor.tensor import Tensor
 
@@ -52,12 +53,17 @@ def restore(
     return result
 
 
+def copy_storage(x: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """The copy that a deep copy makes of these elements, so that tied tensors stay tied in it."""
+    return memo.setdefault(location(x), (x._snapshot(), holder(x)))[0]  # type: ignore[no-any-return]
+
+
 def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:
     """A new handle on the same value, so no memory is taken until one of the two is written."""
     if not x.is_leaf:
         raise RuntimeError(
             "a tensor with gradient history cannot be deep-copied; use detach(), or copy()"
         )
-    result = x._snapshot().requires_grad_(x.requires_grad)
+    result = copy_storage(x, memo).detach().requires_grad_(x.requires_grad)
     result.grad = copy.deepcopy(x.grad, memo)
     return result

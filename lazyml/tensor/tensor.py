@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from lazyml.ir.dtypes import DType, DTypeLike
 from lazyml.ir.node import Node, Op
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device
+from lazyml.runtime.lock import lock
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor import tracing
 from lazyml.tensor.history import History, Leaf
 from lazyml.tensor.realize import Array, download, realize_nodes
-from lazyml.tensor.torch_methods import TorchMethods, also_dim
+from lazyml.tensor.torch_methods import ElementCount, Extremes, TorchMethods, also_dim
 
 if TYPE_CHECKING:
-    from lazyml.tensor.aliasing import Alias
+    from lazyml.tensor.aliasing import Alias, Link
 
 Axes = int | Sequence[int] | None
 
@@ -42,7 +43,8 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
         return getattr(ops, name)(other, self)  # type: ignore[no-any-return]
 
     def in_place(self: Tensor, other: Any) -> Tensor:
-        return ops.indexing.store_result(self, getattr(ops, name)(self, other))
+        with lock:
+            return ops.indexing.store_result(self, getattr(ops, name)(self, other))
 
     return plain, reflected, in_place
 
@@ -66,9 +68,9 @@ def _arithmetic(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
 class Tensor(TorchMethods):
     """An array whose value is computed when it is needed. Make one with `lm.asarray`."""
 
-    __slots__ = ("__weakref__", "_alias", "_device", "_grad", "_history", "_node")
+    __slots__ = ("__weakref__", "_alias", "_device", "_grad", "_history", "_link", "_node")
 
-    #: Makes NumPy's operators give way, so that `array + tensor` stays lazy.
+    #: Makes the operators of masked arrays, sparse matrices and the like give way.
     __array_priority__ = 1000
 
     def __init__(self, node: Node, device: Device) -> None:
@@ -76,6 +78,7 @@ class Tensor(TorchMethods):
         self._device = device
         self._history: History | None = None
         self._alias: Alias | None = None
+        self._link: weakref.ref[Link] | None = None
         self._grad: Tensor | None = None
         if (trace := _trace()) is not None:
             trace.made[id(self)] = self
@@ -85,10 +88,12 @@ class Tensor(TorchMethods):
         """The graph node that holds its present value."""
         alias = self._alias
         if alias is not None:
-            base = alias.base
-            if base.node is not alias.node or base._history is not alias.history:
-                aliasing.refresh(self, alias)
-        elif (trace := _trace()) is not None:
+            link, value = alias.link, alias.value
+            if value and link.base.node is alias.node and link.base._history is alias.history:
+                return value
+            del link  # `refresh` counts its holders
+            return aliasing.refresh(self)
+        if (trace := _trace()) is not None:
             return trace.read(self)
         return self._node
 
@@ -110,7 +115,7 @@ class Tensor(TorchMethods):
 
     @property
     def size(self) -> int:
-        return self._node.size
+        return ElementCount(self._node.size)
 
     @property
     def itemsize(self) -> int:
@@ -198,6 +203,9 @@ class Tensor(TorchMethods):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return ops.interchange.call_numpy(function, args, kwargs)
 
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return ufuncs.call(function, method, args, kwargs)
+
     def __dlpack__(
         self,
         /,
@@ -241,7 +249,8 @@ class Tensor(TorchMethods):
 
     @property
     def requires_grad(self) -> bool:
-        _ = self.node  # a view's history follows its base's
+        if (self._alias is not None and not self._alias.detached) or _trace() is not None:
+            _ = self.node  # a view's history follows its base's, and a recording depends on it
         return self._history is not None
 
     @requires_grad.setter
@@ -255,8 +264,8 @@ class Tensor(TorchMethods):
             raise TypeError(f"only floating-point tensors have gradients, and this is {self.dtype}")
         if not required and not isinstance(self._history, Leaf):
             raise RuntimeError("this tensor is the result of an operation; use detach()")
-        # A leaf is a base: as a view, it would lose its gradient at the next write to its source.
-        self._alias = None
+        if self._alias is not None:
+            aliasing.prepare_leaf(self)
         self._history = Leaf(self) if required else None
         return self
 
@@ -272,8 +281,22 @@ class Tensor(TorchMethods):
         autograd.backward(self, gradient, retain_graph, create_graph)
 
     def detach(self) -> Tensor:
-        """The present value, with no gradient history."""
-        return Tensor(self.node, self._device)
+        """The same storage with no gradient history. A write to either shows in both."""
+        return aliasing.detached(self)
+
+    @property
+    def data(self) -> Tensor:
+        """The same as `detach()`. Assigning to it gives this tensor the storage of another."""
+        return aliasing.detached(self)
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        source = ops.creation.as_tensor(value, self._device)
+        if self.requires_grad and not source.dtype.is_float:
+            raise TypeError(f"a tensor that requires a gradient cannot hold {source.dtype}")
+        aliasing.share(self, source)
+        if self.requires_grad:
+            aliasing.prepare_leaf(self)
 
     def _snapshot(self) -> Tensor:
         """The present value, with no gradient history and no share in later writes."""
@@ -310,11 +333,10 @@ class Tensor(TorchMethods):
                 f"transpose takes the new order of all {self.ndim} axes, as in NumPy, not {axes}; "
                 "to exchange two, use swapaxes"
             )
-        if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
-            warnings.warn(
-                f"transpose{axes} keeps a matrix as it is, as in NumPy. For PyTorch's meaning, "
-                "use swapaxes",
-                stacklevel=2,
+        if self.ndim == 2 and axes in ((0, 1), (0, -1), (-2, 1), (-2, -1)):
+            raise ValueError(
+                f"transpose{axes} exchanges the axes in PyTorch, and keeps them in NumPy; write "
+                f"swapaxes{axes} for the first meaning, or transpose({axes}) for the second"
             )
         return ops.transpose(self, _unpack(axes) if axes else None)
 
@@ -351,16 +373,27 @@ class Tensor(TorchMethods):
     def take(self, indices: Any, axis: int | None = None) -> Tensor:
         return ops.take(self, indices, axis)
 
-    def nonzero(self) -> tuple[Tensor, ...]:
-        return ops.nonzero(self)
+    @overload
+    def nonzero(self, *, as_tuple: Literal[True] = True) -> tuple[Tensor, ...]: ...
+    @overload
+    def nonzero(self, *, as_tuple: Literal[False]) -> Tensor: ...
+    def nonzero(self, *, as_tuple: bool = True) -> Tensor | tuple[Tensor, ...]:
+        """One tensor of coordinates for each axis, or with `as_tuple=False`, a row for each."""
+        if as_tuple:
+            return ops.nonzero(self if self.shape else self.ravel())
+        return ops.stack(self.nonzero(), axis=1)[:, : self.ndim].copy()
 
     @also_dim
-    def argsort(self, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    def argsort(
+        self, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+    ) -> Tensor:
         return ops.argsort(self, axis, descending=descending)
 
     @also_dim
-    def topk(self, k: int, axis: int | None = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
-        return ops.topk(self, k, axis, largest=largest)
+    def topk(
+        self, k: int, axis: int | None = -1, *, largest: bool = True, sorted: bool = True
+    ) -> Extremes:
+        return Extremes(*ops.topk(self, k, axis, largest=largest))
 
     # Reductions
 
@@ -376,9 +409,11 @@ class Tensor(TorchMethods):
     def mean(self, axis: Axes = None, **options: Any) -> Tensor:
         return ops.mean(self, axis, **options)
 
+    @also_dim
     def var(self, axis: Axes = None, **options: Any) -> Tensor:
         return ops.var(self, axis, **options)
 
+    @also_dim
     def std(self, axis: Axes = None, **options: Any) -> Tensor:
         return ops.std(self, axis, **options)
 
@@ -489,4 +524,4 @@ def _unpack(values: tuple[Any, ...]) -> Any:
 
 # Operations build tensors, so they can only be imported once the class exists.
 from lazyml import ops  # noqa: E402
-from lazyml.tensor import aliasing, autograd, building, copying  # noqa: E402
+from lazyml.tensor import aliasing, autograd, building, copying, ufuncs  # noqa: E402

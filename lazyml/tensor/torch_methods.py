@@ -1,7 +1,8 @@
 """The methods of `Tensor` that a script ported from PyTorch expects.
 
 Only those are here that NumPy has no other meaning for: `size`, `transpose`, `repeat`, `split` and
-`var` stay NumPy's. The exception is `view`, which takes a shape and refuses a dtype.
+`var` stay NumPy's, unless a keyword shows that the call is PyTorch's. The exception is `view`,
+which takes a shape and refuses a dtype.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import builtins
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ import lazyml
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, as_dtype
 from lazyml.runtime.device import Device
+from lazyml.runtime.lock import lock
 from lazyml.runtime.registry import get_device
 
 if TYPE_CHECKING:
@@ -32,29 +34,61 @@ class Extremes(NamedTuple):
     indices: Tensor
 
 
-def also_dim(method: Callable[..., R]) -> Callable[..., R]:
-    """Lets a method take `dim` and `keepdim` for `axis` and `keepdims`.
+class ElementCount(int):
+    """What `Tensor.size` is: an integer that explains itself if it is called as PyTorch's is."""
 
-    As in PyTorch, `max(dim=...)` and `min(dim=...)` give the positions too.
-    """
+    __slots__ = ()
+
+    def __call__(self, dim: int | None = None) -> NoReturn:
+        instead = "x.shape" if dim is None else f"x.shape[{dim}]"
+        raise TypeError(f"size is the number of elements, as in NumPy; write {instead}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+_TORCH_KEYWORDS = frozenset({"dim", "keepdim", "unbiased"})
+
+
+def also_dim(method: Callable[..., R]) -> Callable[..., R]:
+    """With `dim=`, `keepdim=` or `unbiased=`, gives a method PyTorch's meaning."""
     name = method.__name__
+    #: The arguments that come before the axis.
+    leading = int(name == "topk")
 
     @functools.wraps(method)
     def either(self: Tensor, *args: Any, **options: Any) -> Any:
-        if "keepdim" in options:
-            options = dict(keepdims=options.pop("keepdim"), **options)
-        if "dim" not in options:
+        if _TORCH_KEYWORDS.isdisjoint(options):
             return method(self, *args, **options)
-        options = dict(axis=options.pop("dim"), **options)
-        if name not in ("max", "min"):
-            return method(self, *args, **options)
-        indices = getattr(self, f"arg{name}")(*args, **options)
-        # A gradient goes to the reported position alone, where NumPy's form shares it among ties.
-        axis = options["axis"]
-        at = indices if options.get("keepdims") else indices.unsqueeze(axis)
-        return Extremes(lazyml.take_along_axis(self, at, axis).reshape(indices.shape), indices)
+        for theirs, ours in (("dim", "axis"), ("keepdim", "keepdims")):
+            if theirs in options:
+                options = dict(**{ours: options.pop(theirs)}, **options)
+        if len(args) == leading + 1:
+            args, options = args[:-1], dict(axis=args[-1], **options)
+        axis = options.get("axis")
+        if not self.shape and type(axis) is int and axis in (0, -1):  # as if it had one element
+            result = either(self.ravel(), *args, dim=options.pop("axis"), **options)
+            is_pair = isinstance(result, Extremes)
+            return Extremes(*(x.reshape(()) for x in result)) if is_pair else result.reshape(())
+        if name in ("max", "min") and axis is not None:
+            return _extremes(self, name, *args, **options)
+        if name in ("std", "var") and options.keys().isdisjoint(("correction", "ddof")):
+            options["correction"] = int(options.pop("unbiased", True))
+        if name in ("sum", "mean", "std", "var") and isinstance(axis, Sequence) and not axis:
+            options["axis"] = None
+        if name == "squeeze" and axis is not None:
+            axes = lazyml.ops.arguments.as_axes(axis, self.ndim)
+            options["axis"] = [at for at in axes if self.shape[at] == 1]
+        return method(self, *args, **options)
 
     return either
+
+
+def _extremes(x: Tensor, name: str, axis: int, keepdims: bool = False) -> Extremes:
+    indices = getattr(x, f"arg{name}")(axis, keepdims=keepdims)
+    # A gradient goes to the reported position alone, where NumPy's form shares it among ties.
+    at = indices if keepdims else indices.unsqueeze(axis)
+    return Extremes(lazyml.take_along_axis(x, at, axis).reshape(indices.shape), indices)
 
 
 def destination(args: Sequence[Any], device: Any, dtype: Any) -> tuple[Device | None, DType | None]:
@@ -66,8 +100,6 @@ def destination(args: Sequence[Any], device: Any, dtype: Any) -> tuple[Device | 
             dtype = argument
         else:
             device = argument
-    if device == "cpu":  # PyTorch's name for the host
-        device = "numpy"
     home = None if device is None else get_device(device)
     return home, None if dtype is None else as_dtype(dtype)
 
@@ -92,14 +124,14 @@ def _in_place(name: str) -> Callable[..., Tensor]:
     """The method `name`, with its result stored in the tensor."""
 
     def method(self: Any, *args: Any, **options: Any) -> Tensor:
-        return lazyml.ops.indexing.store_result(self, getattr(self, name)(*args, **options))
+        with lock:
+            return lazyml.ops.indexing.store_result(self, getattr(self, name)(*args, **options))
 
     return method
 
 
 class TorchMethods:
     __slots__ = ()
-    _alias: Any
 
     # Shape
 
@@ -178,22 +210,6 @@ class TorchMethods:
     int = _conversion(dtypes.int32)
     long = _conversion(dtypes.int64)
     bool = _conversion(dtypes.bool)
-
-    @property
-    def data(self: Any) -> Tensor:
-        """A view with no gradient history, through which even a parameter can be written."""
-        with lazyml.no_grad():
-            return lazyml.reshape(self, self.shape)
-
-    @data.setter
-    def data(self: Any, value: Any) -> None:
-        new = lazyml.ops.creation.as_tensor(value, self.device)
-        if self.requires_grad and not new.dtype.is_float:
-            raise TypeError(f"a tensor that requires a gradient cannot hold {new.dtype}")
-        if (new.shape, new.dtype, new.device) == (self.shape, self.dtype, self.device):
-            self.data[...] = new._snapshot()
-        else:
-            self._node, self._device, self._alias = new.node, new.device, None
 
     # Arithmetic
 

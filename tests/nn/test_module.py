@@ -69,9 +69,9 @@ def test_a_lenient_load_reports_what_it_left():
     assert layer.bias.tolist() == [5]
 
 
-def test_a_state_dict_is_not_changed_by_later_writes():
+def test_a_copied_state_dict_is_not_changed_by_later_writes():
     layer = nn.Linear(2, 2)
-    state, expected = layer.state_dict(), layer.bias.tolist()
+    state, expected = copy.deepcopy(layer.state_dict()), layer.bias.tolist()
     nn.init.ones_(layer.bias)
     assert state["bias"].tolist() == expected
 

@@ -14,6 +14,16 @@ from tests.support.layers import check_function, normal
         lambda x: tuple((x * 2).round().max(dim=1)) + tuple(x.min(dim=0, keepdim=True)),
         lambda x: x.sum(dim=1, keepdim=True) + x.mean(dim=0) + x.cumsum(dim=1),
         lambda x: x.unsqueeze(dim=0).squeeze(dim=0).argmax(dim=1).eq(2).float(),
+        lambda x: (*x.max(1, keepdim=True), *x.min(-1, keepdim=False), *x.sum().max(dim=0)),
+        lambda x: (
+            x.std(dim=1),
+            x.var(0, keepdim=True),
+            x.std(unbiased=False),
+            x.var(unbiased=True),
+        ),
+        lambda x: (x.var(dim=(0, 1), correction=2), x.sum(dim=()), x.mean().sum(dim=-1)),
+        lambda x: (x[:1].squeeze(dim=1), x[:1].squeeze(dim=(0, 1)), x.topk(2, dim=0).indices),
+        lambda x: (*x.gt(0).nonzero(as_tuple=True), x.gt(0).nonzero(as_tuple=False)),
         lambda x: x.gather(1, x[:2].argmax(dim=1, keepdim=True)),
         lambda x: x.masked_fill(x.gt(0), -1e9).softmax(dim=-1).clamp(min=0.1).pow(2),
         lambda x: x.clone().mul_(2).add_(x, alpha=3).div_(4).clamp_(max=1).lerp_(x, 0.25),
@@ -57,8 +67,31 @@ def test_pytorchs_transpose_is_never_taken_silently_for_numpys():
     with pytest.raises(ValueError, match="swapaxes"):
         lm.ones((2, 3, 4)).transpose(1, 2)
     for axes in ((0, 1), (-2, -1)):
-        with pytest.warns(UserWarning, match="swapaxes"):
-            assert lm.ones((2, 3)).transpose(*axes).shape == (2, 3)
+        with pytest.raises(ValueError, match="swapaxes"):
+            lm.ones((2, 3)).transpose(*axes)
+        assert lm.ones((2, 3)).transpose(axes).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda: lm.ones(2).size(0), r"x\.shape\[0\]"),
+        (lambda: lm.ones(2).size(), r"x\.shape"),
+        (lambda: lm.tensor([1.0]), "lm.asarray"),
+        (lambda: lm.from_numpy, "lm.asarray"),
+    ],
+)
+def test_calls_that_are_pytorchs_alone_say_what_to_write(call, advice):
+    with pytest.raises((TypeError, AttributeError), match=advice):
+        call()
+
+
+def test_cpu_names_the_host_wherever_a_device_is_named(vulkan):
+    with lm.default_device("cpu"):
+        made = [lm.ones(2)]
+    made += [lm.zeros(2, device="cpu"), lm.ones(2).to_device("cpu")]
+    made += [lm.nn.Linear(2, 2, device="cpu").weight, lm.random.normal(size=2, device="cpu")]
+    assert {x.device for x in made} == {lm.get_device("numpy")}
 
 
 def test_clashes_with_numpy_are_errors():

@@ -136,6 +136,11 @@ class Trace:
             owner = self.adopt(tensor)
             owner.sets_grad, owner.grad = True, grad
 
+    def rebinding(self, tensor: Tensor) -> None:
+        """`tensor` is about to get other storage."""
+        if id(tensor) not in self.made:
+            raise CaptureError("a captured function cannot give a tensor other storage")
+
     def note_upload(self, node: Node, data: Array) -> None:
         node.origin = user_origin()
         self.uploads[node] = hashlib.blake2b(data).digest()  # type: ignore[arg-type]
