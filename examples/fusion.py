@@ -23,7 +23,7 @@ def glsl(kernel, device):
 
 def main():
     generator = np.random.default_rng(0)
-    arrays = [generator.normal(size=shape) for shape in ((64, 32), (32, 16), (16,))]
+    arrays = [generator.standard_normal(shape, np.float32) for shape in ((64, 32), (32, 16), (16,))]
     x, weight, bias = map(lm.asarray, arrays)
 
     y = softmax(F.relu(x @ weight + bias), lm)  # nothing has run yet

@@ -18,13 +18,13 @@ from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
 from lazyml.ir.node import Op
 from lazyml.ir.views import Shape
-from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes
+from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes, shape_first
 from lazyml.ops.creation import TensorLike, cast, common_device, iota
-from lazyml.ops.elementwise import elementwise, prepare
+from lazyml.ops.elementwise import elementwise
 from lazyml.ops.reduction import scan
 from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
-from lazyml.runtime.registry import DeviceLike, default_device, get_device
+from lazyml.runtime.registry import DeviceLike, get_device
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import rebind, write
 from lazyml.tensor.building import scalar
@@ -126,15 +126,22 @@ def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
         steps = cast(bits(shape, device) >> 32 - digits, dtypes.accumulator(dtype))
         return cast(steps * 2.0**-digits, dtype)
     words = _wide_bits(shape, device) if digits > 32 else bits(shape, device)
-    return cast(words >> words.dtype.bits - digits, dtype) * 2.0**-digits
+    steps = cast(words >> words.dtype.bits - digits, dtypes.accumulator(dtype))
+    return cast(steps * 2.0**-digits, dtype)
 
 
 def _arguments(
-    size: ShapeLike | None, device: DeviceLike | None, *parameters: TensorLike
+    size: ShapeLike | None, dtype: DType, device: DeviceLike | None, *parameters: TensorLike
 ) -> tuple[Shape, Device, list[TensorLike]]:
+    """The parameters come as Python numbers, or as tensors of `dtype`."""
     home = common_device(*parameters) if device is None else get_device(device)
-    with default_device(home):
-        values = prepare(parameters)
+
+    def converted(value: TensorLike) -> TensorLike:
+        if isinstance(value, int | float):
+            return value
+        return ops.asarray(value, dtype, device=None if isinstance(value, Tensor) else home)
+
+    values = list(map(converted, parameters))
     needed = broadcast_shapes(*(value.shape for value in values if isinstance(value, Tensor)))
     shape = needed if size is None else as_shape(size)
     if broadcast_shapes(needed, shape) != shape:
@@ -149,6 +156,7 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
     return result
 
 
+@shape_first
 def random(
     size: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
@@ -168,9 +176,9 @@ def uniform(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Uniform in [low, high); as in NumPy, rounding can give `high` itself."""
-    shape, home, (low, high) = _arguments(size, device, low, high)
     kind = _float_dtype(dtype)
     wide = dtypes.accumulator(kind)
+    shape, home, (low, high) = _arguments(size, wide, device, low, high)
     unit = cast(_unit(shape, wide if kind.is_format else kind, home), wide)
     return cast(unit * (high - low) + low, kind)
 
@@ -184,11 +192,11 @@ def normal(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Gaussian, by the Box-Muller transform."""
-    shape, home, (loc, scale) = _arguments(size, device, loc, scale)
-    if not isinstance(scale, Tensor) and scale < 0:
-        raise ValueError(f"the scale must not be negative, and is {scale}")
     kind = _float_dtype(dtype)
     wide = dtypes.accumulator(kind)
+    shape, home, (loc, scale) = _arguments(size, wide, device, loc, scale)
+    if not isinstance(scale, Tensor) and scale < 0:
+        raise ValueError(f"the scale must not be negative, and is {scale}")
     radius = ops.sqrt(ops.log(1 - _unit(shape, wide, home)) * -2)
     return cast(radius * ops.cos(_unit(shape, wide, home) * math.tau) * scale + loc, kind)
 
@@ -215,23 +223,20 @@ def randint(
     low, high = map(operator.index, (0, low) if high is None else (low, high))
     if low >= high:
         raise ValueError(f"there are no integers in [{low}, {high})")
-    natural = (
-        dtypes.promote(dtypes.of_scalar(low), dtypes.of_scalar(high - 1))
-        if dtype is None
-        else dtype
-    )
-    kind = as_dtype(natural)
+    kind = dtypes.of_scalar(high - 1) if dtype is None else as_dtype(dtype)
     if kind.is_float or low < kind.lowest or high - 1 > kind.highest:
         raise ValueError(f"{kind} does not hold the integers in [{low}, {high})")
     shape, home, count = () if size is None else as_shape(size), get_device(device), high - low
+    fits = kind.bits > 32 and dtypes.int32.lowest <= low and high - 1 <= dtypes.int32.highest
+    narrow = dtypes.int32 if fits else kind
     # A remainder favours small values by count / 2**bits, so wide ranges take more bits.
-    words = bits(shape, home) if count <= 1 << 12 and kind.bits <= 32 else _wide_bits(shape, home)
+    words = bits(shape, home) if count <= 1 << 12 and narrow.bits <= 32 else _wide_bits(shape, home)
     if count > 1 << 44:
         spare = (1 << 64) % count
         for _ in range(16 if spare else 0):  # draw again where the value is in the uneven part
             words = ops.where(words < spare, _wide_bits(shape, home), words)
     offsets = words % count if count < 1 << 64 else words
-    return cast(offsets + low % (1 << words.dtype.bits), kind)
+    return cast(cast(offsets + low % (1 << words.dtype.bits), narrow), kind)
 
 
 def _population(a: TensorLike, device: DeviceLike | None) -> Tensor:

@@ -13,6 +13,7 @@ from lazyml.ir.custom import Constant
 from lazyml.ir.dtypes import DType
 
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(version|extension)\b.*", re.MULTILINE)
+_WIDE_INTEGERS = (dtypes.int64, dtypes.uint64)
 _FOLDED = """\
 #define lm_WorkGroupID uvec3(gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x, 0u, 0u)
 #define lm_GlobalInvocationID (lm_WorkGroupID * gl_WorkGroupSize + gl_LocalInvocationID)
@@ -52,6 +53,9 @@ def write(interface: Interface, written: str) -> str:
         "};",
     ]
     main = ["void main() {"]
+    wide = [tensor for tensor, _ in interface.buffers if tensor.dtype in _WIDE_INTEGERS]
+    if any(re.search(rf"\batomic\w+\s*\(\s*{tensor.name}\s*\[", source) for tensor in wide):
+        extensions.add("GL_EXT_shader_atomic_int64")
     for tensor, at in interface.buffers:
         name, access = tensor.name, "coherent" if interface.is_output(tensor) else "readonly"
         lines += [
@@ -62,7 +66,10 @@ def write(interface: Interface, written: str) -> str:
         main.append(f"    {name} = lm_{name}(lm_buffer{at});")
         for use in reversed(list(re.finditer(rf"(?<![\w.]){name}\s*\[", source))):
             start, end = use.start(), closing(source, use.end() - 1) + 1
-            element = f"{name}.data{source[start + len(name) : end]}"
+            subscript = source[start + len(name) : end]
+            if wide:  # GLSL takes no 64-bit subscript, and positions are int64
+                subscript = subscript.replace("[", "[uint(", 1)[:-1] + ")]"
+            element = f"{name}.data{subscript}"
             if not interface.is_output(tensor):
                 # glslang lets a shader assign through a readonly reference, but not to a cast.
                 element = f"{type_name(register_dtype(memory_dtype(tensor.dtype)))}({element})"

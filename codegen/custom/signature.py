@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lazyml.codegen.custom.interface import Interface
 from lazyml.codegen.custom.numbers import struct_name
-from lazyml.codegen.custom.text import closing, split_list
+from lazyml.codegen.custom.text import closing, split_list, without_comments
 from lazyml.ir import dtypes
 from lazyml.ir.custom import Argument, Constant
 from lazyml.ir.dtypes import DType
@@ -138,6 +138,14 @@ def prologue(interface: Interface, parts: Parts, address: Callable[[int], str], 
         past = (f"get_global_id({n}) >= {words}lm_lm_grid_{axis}" for n, axis in enumerate("xyz"))
         text += f" if ({' || '.join(past)}) return;"
     return text + parts.breaks
+
+
+def pointer_types(source: str, name: str) -> dict[str, str]:
+    """The element type of each pointer that a kernel takes, by the parameter's name."""
+    parts = cut(without_comments(source), name)
+    aliases = _aliases(parts.before)
+    pointers = (re.fullmatch(r"(.*\*.*?)(\w+)\s*", text, re.DOTALL) for text in parts.parameters)
+    return {match[2]: _element(match[1], aliases) for match in pointers if match}
 
 
 def _aliases(source: str) -> dict[str, str]:

@@ -61,7 +61,7 @@ PROGRAMS: dict[str, tuple[Program, float]] = {
 
 def self_test(device: Device) -> Iterator[tuple[str, str | None]]:
     """Each program's name, with what went wrong if anything did."""
-    arrays = np.random.default_rng(0).normal(size=(2, 48, 64))
+    arrays = np.random.default_rng(0).normal(size=(2, 48, 64)).astype(np.float32)
 
     def result(program: Program, where: Device | str) -> np.typing.NDArray[np.float64]:
         with lm.default_device(where):

@@ -214,7 +214,7 @@ INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 HALVES = (float16, bfloat16)
 ALL = (bool, *INTEGERS, *HALVES, float32, float64)
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
-_BY_PYTHON_TYPE: dict[type, DType] = {builtins.bool: bool, int: int32, float: float32}
+_BY_PYTHON_TYPE: dict[type, DType] = {builtins.bool: bool, int: int64, float: float64}
 
 DTypeLike = DType | str | type | np.dtype[Any]
 
@@ -260,7 +260,7 @@ def of_scalar(value: Number) -> DType:
         return bool
     if isinstance(value, float):
         return float32
-    for dtype in (int32, int64, uint64):
+    for dtype in (int64, uint64):
         if dtype.lowest <= value <= dtype.highest:
             return dtype
     raise OverflowError(f"the Python integer {value} does not fit in 64 bits")

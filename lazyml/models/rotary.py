@@ -46,7 +46,7 @@ class RotaryEmbedding(nn.Module):
     def rotation(self, length: int, offset: int | lm.Tensor = 0) -> Rotation:
         """`forward` for these positions, with sines and cosines that all its calls share."""
         rates = bitcast(self.frequency_bits, lm.float32)
-        positions = lm.arange(length, device=rates.device) + offset
+        positions = lm.arange(length, dtype=lm.int32, device=rates.device) + offset
         pair_axis = -1 if self.interleaved else -2
         angles = lm.expand_dims(positions.astype(lm.float32)[:, None] * rates, pair_axis)
         signs = lm.arange(-1, 2, 2, lm.float32, device=rates.device)

@@ -31,7 +31,7 @@ def sample(
     top_k: int | None = None,
     top_p: float | None = None,
 ) -> lm.Tensor:
-    """An int32 draw from softmax(logits / temperature) along the last axis, using `lm.random`.
+    """A draw from softmax(logits / temperature) along the last axis, using `lm.random`.
 
     `top_k` keeps the likeliest tokens. `top_p` then keeps the fewest of those whose probabilities
     add up to it. A temperature of 0 takes the likeliest.

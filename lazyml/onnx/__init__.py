@@ -8,7 +8,7 @@ gradients work as for any other code. Shape arithmetic stays on the host, in `fo
 try:
     import onnx as _  # noqa: F401
 except ImportError as error:
-    raise ImportError("lazyml.onnx needs the onnx package: pip install 'lazyml[onnx]'") from error
+    raise ImportError("lazyml.onnx needs the onnx package: pip install onnx") from error
 
 from lazyml.onnx.backend_api import LazymlBackend
 from lazyml.onnx.graph import UnsupportedError

@@ -21,6 +21,7 @@ from lazyml.onnx.operators import OPERATORS
 from lazyml.onnx.patterns import fuse_patterns
 from lazyml.onnx.reader import read_graph
 from lazyml.onnx.specializing import Specializations
+from lazyml.ops.lossless import exactly
 from lazyml.ops.quantization import encodable_format
 from lazyml.runtime.registry import DeviceLike, default_device, get_device
 from lazyml.tensor.tensor import Tensor
@@ -81,7 +82,7 @@ class Model(Module):
         while key in self._parameters or key in self._buffers:  # subgraphs may repeat a name
             key += "_"
         graph.weights[name] = key
-        tensor = ops.asarray(graph.constants.pop(name), array.dtype)
+        tensor = ops.asarray(graph.constants.pop(name))
         # The tables are written directly, since ONNX's names need not be attribute names.
         if trained and is_float:
             self._parameters[key] = Parameter(tensor)
@@ -151,11 +152,12 @@ class Model(Module):
         value = value if isinstance(value, Tensor) else np.asarray(value)
         own = dtypes.as_dtype(value.dtype)
         wanted = port.dtype or own
-        # Nothing may be lost, beyond what `asarray` does to float64 and to Python's numbers.
+        # Floats take the model's dtype, as in any layer. Of integers nothing may be lost.
+        narrows = own is dtypes.int64 and wanted.is_integer and wanted is not own
         if not (
-            (own.is_float and wanted.is_float and not isinstance(value, Tensor))
+            (own.is_float and wanted.is_float)
             or (own.is_float == wanted.is_float and ops.can_cast(own, wanted))
-            or (own is self._probe.dtype and wanted is dtypes.float32)
+            or narrows
             or (from_python and own.is_integer and wanted is not dtypes.bool)
         ):
             raise TypeError(f"the input {port.name!r} is {own}; {self._expected()}")
@@ -169,7 +171,9 @@ class Model(Module):
                 f"the input {port.name!r} is on {value.device}, and the model on "
                 f"{self._probe.device}; move one of them"
             )
-        return ops.asarray(value.tolist() if from_python else value, wanted)
+        if narrows and isinstance(value, Tensor):
+            return exactly(value, wanted)
+        return ops.asarray(value.tolist() if from_python or narrows else value, wanted)
 
     def _expected(self) -> str:
         return f"the model expects {', '.join(map(str, self.inputs)) or 'no inputs'}"

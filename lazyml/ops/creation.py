@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from lazyml.ir import build, dtypes, views
 from lazyml.ir.dtypes import DType, DTypeLike, Number, as_dtype
 from lazyml.ir.node import Op
 from lazyml.ir.views import Shape
-from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes
+from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes, shape_first
 from lazyml.runtime.device import Device
 from lazyml.runtime.numpy.conversion import cast as cast_array
 from lazyml.runtime.registry import DeviceLike, get_device
@@ -37,8 +39,8 @@ def asarray(
 ) -> Tensor:
     """A tensor with the values of `obj`. Host data is copied; a tensor that fits is returned as is.
 
-    Python floats and float64 arrays become float32 unless `dtype` says otherwise. Python integers
-    become int32, or int64 if they need it.
+    Unless `dtype` says otherwise, data keeps its own. Python floats have none, and become float32;
+    Python integers become int64.
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Tensor):
@@ -53,7 +55,8 @@ def asarray(
         from lazyml.ops.joining import stack
 
         home = tensors[0].device if device is None else device
-        result = stack([asarray(item, wanted, device=home) for item in obj])
+        items = [asarray(item, wanted, device=home) for item in obj]
+        result = stack(items if wanted else _exact_beside_doubles(obj, items))
     else:
         result = _from_host(obj, wanted, get_device(device))
     return result.requires_grad_() if requires_grad else result
@@ -70,8 +73,9 @@ def _tensors_in(obj: Any) -> list[Tensor]:
 
 def _from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
     if is_live(obj) and (dtype is None or dtype.is_float):
-        device.require(dtype or dtypes.float32)
-        return scalar(obj, dtype or dtypes.float32, device)
+        dtype = dtype or (dtypes.float64 if _holds_doubles(obj) else dtypes.float32)
+        device.require(dtype)
+        return scalar(obj, dtype, device)
     array = host_array(obj, dtype)
     dtype = dtype or as_dtype(array.dtype)
     device.require(dtype)
@@ -90,11 +94,8 @@ def host_array(obj: Any, dtype: DType | None) -> Array:
         raise TypeError(f"cannot make a tensor from {type(obj).__name__} of dtype {array.dtype}")
     if dtype is None:
         dtype = as_dtype(array.dtype)
-        if dtype is dtypes.float64:
+        if dtype is dtypes.float64 and not _holds_doubles(obj):
             dtype = dtypes.float32
-        elif dtype is dtypes.int64 and from_python:
-            low, high = int(array.min(initial=0)), int(array.max(initial=0))
-            dtype = dtypes.promote(dtypes.of_scalar(low), dtypes.of_scalar(high))
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype is dtypes.bfloat16 and array.dtype.kind in "fiu":
             return cast_array(array, dtype.dtype)
@@ -104,15 +105,52 @@ def host_array(obj: Any, dtype: DType | None) -> Array:
         return np.asarray(obj if from_python and dtype.is_integer else array, dtype.dtype)
 
 
+def _holds_doubles(obj: Any) -> bool:
+    """Whether any part of host data is float64 by its own dtype, and not a Python number."""
+    if isinstance(obj, list | tuple | deque):
+        return not set(map(type, obj)) <= {bool, int, float} and any(map(_holds_doubles, obj))
+    if isinstance(obj, int | float):
+        return isinstance(obj, np.float64)
+    return bool(np.asarray(obj).dtype.type is np.float64)
+
+
 def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
     """An operation's argument as a tensor. Host data goes to `device`."""
-    return value if isinstance(value, Tensor) else asarray(value, device=device)
+    if isinstance(value, Tensor):
+        return value
+    return asarray(value, _weak_float(value), device=device)
 
 
-def as_tensors(*values: TensorLike) -> list[Tensor]:
-    """Several arguments as tensors. Host data goes to the device of the first tensor."""
-    device = common_device(*values)
-    return [as_tensor(value, device) for value in values]
+def _weak_float(value: TensorLike) -> DType | None:
+    """NumPy's float64 scalar is a Python float too, and as an operand it counts as one."""
+    return dtypes.float32 if isinstance(value, float) else None
+
+
+def as_tensors(*values: TensorLike, device: Device | None = None) -> list[Tensor]:
+    """Several arguments as tensors. Host data goes to `device`, or to that of the first tensor."""
+    device = device or common_device(*values)
+    return _exact_beside_doubles(values, [as_tensor(value, device) for value in values])
+
+
+def _exact_beside_doubles(values: Sequence[TensorLike], tensors: list[Tensor]) -> list[Tensor]:
+    """`tensors`, which were made from `values`; but beside float64, Python floats lose nothing."""
+    if all(x._node.dtype is not dtypes.float64 for x in tensors):
+        return tensors
+    return [
+        asarray(value, dtypes.float64, device=x.device)
+        if x.dtype is dtypes.float32 and isinstance(value, float | list | tuple)
+        else x
+        for value, x in zip(values, tensors, strict=True)
+    ]
+
+
+def weak_scalar(value: Number, dtype: DType, device: Device) -> Tensor:
+    """A Python number as an operand. An int64 shows the scheduler roughly how large it is."""
+    if dtype is dtypes.int64:
+        for small in (dtypes.int16, dtypes.int32):
+            if small.lowest <= value <= small.highest:
+                return cast(scalar(value, small, device), dtype)
+    return scalar(value, dtype, device)
 
 
 def common_device(*values: TensorLike) -> Device:
@@ -187,6 +225,7 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
     return x if x._node.shape == shape else view_of(x, views.broadcast(x._node.shape, shape))
 
 
+@shape_first
 def full(
     shape: ShapeLike,
     fill_value: TensorLike,
@@ -195,12 +234,14 @@ def full(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    dtype = _weak_float(fill_value) if dtype is None else dtype
     value, shape = asarray(fill_value, dtype, device=device, copy=True), as_shape(shape)
     if broadcast_shapes(value.shape, shape) != shape:
         raise ValueError(f"a fill value of shape {value.shape} does not broadcast to {shape}")
     return expand(value, shape).requires_grad_() if requires_grad else expand(value, shape)
 
 
+@shape_first
 def zeros(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -211,6 +252,7 @@ def zeros(
     return _constant_tensor(0, shape, dtype, device).requires_grad_(requires_grad)
 
 
+@shape_first
 def ones(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -221,13 +263,26 @@ def ones(
     return _constant_tensor(1, shape, dtype, device).requires_grad_(requires_grad)
 
 
-empty = zeros
+@shape_first
+def empty(
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Zeros, which cost no more than undefined values would."""
+    return zeros(shape, dtype, device=device, requires_grad=requires_grad)
+
+
+def _float_by_default(dtype: DTypeLike | None) -> DType:
+    return dtypes.float32 if dtype is None else as_dtype(dtype)
 
 
 def _constant_tensor(
     value: Number, shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    kind, home = as_dtype(dtypes.float32 if dtype is None else dtype), get_device(device)
+    kind, home = _float_by_default(dtype), get_device(device)
     home.require(kind)
     return expand(constant(value, kind, home), as_shape(shape))
 
@@ -284,16 +339,18 @@ def arange(
         raise ValueError("the step of arange must not be zero")
     if not (isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)):
         values = start + np.arange(max(0, math.ceil((stop - start) / step))) * float(step)
-        return asarray(values, dtype, device=device)  # computed in float64, as NumPy's are
+        # They are computed in float64, as NumPy's are.
+        return asarray(values, _float_by_default(dtype), device=device)
     home, count = get_device(device), max(0, -((start - stop) // step))
     ends = (start, start + max(count - 1, 0) * step)
-    wide = dtypes.int32 if all(-(1 << 31) <= end < 1 << 31 for end in ends) else dtypes.int64
-    wide = dtypes.uint64 if max(ends) >= 1 << 63 else wide
+    wide = dtypes.uint64 if max(ends) >= 1 << 63 else dtypes.int64
+    if dtype is not None and as_dtype(dtype) is not wide and max(map(abs, ends)) < 1 << 31:
+        wide = dtypes.int32
     result = cast(iota((count,), 0, home), wide)
     for name, number, neutral in (("multiply", step, 1), ("add", start, 0)):
         if number != neutral:
             wrapped = (number - wide.lowest) % (1 << wide.bits) + wide.lowest
-            operands = (result, scalar(wrapped, wide, home))
+            operands = (result, weak_scalar(wrapped, wide, home))
             result = apply(Op.ELEMENTWISE, operands, (count,), wide, name)
     return astype(result, dtype, copy=False)
 
@@ -312,7 +369,7 @@ def linspace(
     with np.errstate(all="ignore"):
         values = np.linspace(float(start), float(stop), num, endpoint)
     integer = dtype is not None and as_dtype(dtype).is_integer
-    return asarray(np.floor(values) if integer else values, dtype, device=device)
+    return asarray(np.floor(values) if integer else values, _float_by_default(dtype), device=device)
 
 
 def eye(
@@ -326,4 +383,4 @@ def eye(
 ) -> Tensor:
     shape, home = as_shape((n_rows, n_rows if n_cols is None else n_cols)), get_device(device)
     diagonal = iota(shape, 1, home) - iota(shape, 0, home) == k
-    return cast(diagonal, as_dtype(dtypes.float32 if dtype is None else dtype))
+    return cast(diagonal, _float_by_default(dtype))

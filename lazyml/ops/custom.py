@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from lazyml.codegen import custom
+from lazyml.codegen.custom.signature import pointer_types
 from lazyml.ir import dtypes
 from lazyml.ir.custom import Argument, Call, Constant, Definition, Extent
 from lazyml.ir.dtypes import DType, DTypeLike, Number, as_dtype
 from lazyml.ir.node import Op
 from lazyml.ops.arguments import ShapeLike, as_shape
-from lazyml.ops.creation import asarray, full, zeros
+from lazyml.ops.creation import asarray, cast, full, zeros
+from lazyml.ops.lossless import exactly
 from lazyml.ops.movement import reshape
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
@@ -115,6 +117,7 @@ class CustomKernel:
                 "move it with to_device"
             )
         values = [x if _is_number(x) else asarray(x, device=home) for x in inputs]
+        values = _as_declared(definition, values, home)
         tensors = [x for x in values if isinstance(x, Tensor)]
         outputs = self._outputs(shapes, dtypes, tensors)
         wide = "float64" in {x.dtype.name for x in tensors} | {x.dtype.name for x in outputs}
@@ -146,6 +149,29 @@ class CustomKernel:
                     f"{label}= must list one entry for each of {list(names)}, and is {entries}"
                 )
         return tuple(map(Argument, names, map(as_dtype, types), map(as_shape, shapes)))
+
+
+def _language(device: Device) -> str:
+    backend = device.info.backend
+    return custom.TARGETS[backend].language if backend in custom.TARGETS else "numpy"
+
+
+def _as_declared(definition: Definition, values: list[Any], device: Device) -> list[Any]:
+    """OpenCL C names its own types. Where it takes 32 bits, 64-bit inputs are converted."""
+    is_wide = any(isinstance(x, Tensor) and x.itemsize == 8 for x in values)
+    if not is_wide or definition.opencl is None or _language(device) != "opencl":
+        return values
+    declared = pointer_types(definition.opencl, definition.name)
+
+    def converted(name: str, x: Any) -> Any:
+        match declared.get(name), x.dtype.name if isinstance(x, Tensor) else None:
+            case "int", "int64":
+                return exactly(x, dtypes.int32)
+            case "float", "float64":
+                return cast(x, dtypes.float32)
+        return x
+
+    return list(map(converted, definition.inputs, values))
 
 
 def _is_number(value: Any) -> bool:
@@ -209,7 +235,7 @@ def _check(call: Call, device: Device) -> None:
             f"grid={call.grid} counts threads, and must be a multiple of workgroup="
             f"{call.workgroup}. Round it up, and let the kernel pass over the extra threads"
         )
-    language = custom.TARGETS[backend].language if backend in custom.TARGETS else "numpy"
+    language = _language(device)
     if getattr(call.definition, language) is None:
         raise NotImplementedError(
             f"kernel {name} cannot run on {device}: give custom_kernel {language}=, "

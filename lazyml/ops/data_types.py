@@ -81,9 +81,12 @@ def isdtype(dtype: DTypeLike, kind: KindLike) -> bool:
 
 
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | int | float) -> DType:
-    """The dtype in which arithmetic on the arguments is done. Python scalars are weakly typed."""
-    scalars = [value for value in arrays_and_dtypes if type(value) in (bool, int, float)]
-    typed: list[Any] = [v for v in arrays_and_dtypes if type(v) not in (bool, int, float)]
+    """The dtype in which arithmetic on the arguments is done. Scalars are weakly typed."""
+    values: list[Any] = list(arrays_and_dtypes)
+    if not all(isinstance(value, int | float | np.generic) for value in values):
+        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    scalars = [value for value in values if type(value) in (bool, int, float)]
+    typed = [value for value in values if type(value) not in (bool, int, float)]
     if not typed:
         raise ValueError("result_type needs at least one tensor or dtype")
     # Floats go first, so that the answer does not depend on the order of the arguments.
@@ -91,7 +94,7 @@ def result_type(*arrays_and_dtypes: Tensor | DTypeLike | int | float) -> DType:
     for dtype in others:
         result = dtypes.promote(result, dtype)
     for scalar in scalars:
-        result = dtypes.promote_weak(result, scalar)  # type: ignore[arg-type]
+        result = dtypes.promote_weak(result, scalar)
     return result
 
 

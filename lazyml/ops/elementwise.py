@@ -7,19 +7,39 @@ import math
 import operator
 from typing import Protocol
 
+import numpy as np
+
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, Format
 from lazyml.ir.elementwise import FUNCTIONS
 from lazyml.ir.node import Op
 from lazyml.ops.arguments import broadcast_shapes
 from lazyml.ops.autocasting import in_full
-from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, copy, expand, full_like
+from lazyml.ops.creation import (
+    TensorLike,
+    as_tensor,
+    as_tensors,
+    asarray,
+    cast,
+    common_device,
+    copy,
+    expand,
+    full_like,
+    weak_scalar,
+)
+from lazyml.runtime.device import Device
 from lazyml.tensor.building import apply, constant, scalar
 from lazyml.tensor.tensor import Tensor
 
 _WEAK = (int, float)
+_READY = (Tensor, *_WEAK)
 #: Under autocast these work in float32, as `pow` does.
 _SENSITIVE = frozenset("acos asin cosh exp expm1 log log10 log1p log2 rsqrt sinh tan".split())
+#: With half precision and a Python scalar these work in float32, and round once. The others pick
+#: or compare, and round the scalar first, as PyTorch does.
+_ARITHMETIC = frozenset(
+    "add subtract multiply divide floor_divide remainder fmod pow atan2 hypot".split()
+)
 
 
 def promoted_dtype(*values: TensorLike) -> DType:
@@ -52,10 +72,21 @@ def _in_domain(name: str, domain: str, dtype: DType) -> DType:
     return dtype
 
 
-def prepare(values: tuple[TensorLike, ...]) -> list[TensorLike]:
-    """Make tensors of all but Python scalars."""
-    device = common_device(*values)
-    return [value if isinstance(value, _WEAK) else as_tensor(value, device) for value in values]
+def _weak(value: TensorLike) -> TensorLike:
+    """A NumPy scalar as the Python number of the same value."""
+    is_typed = isinstance(value, np.generic) and not isinstance(value, float)
+    return value.item() if is_typed and value.dtype.kind in "biufV" else value
+
+
+def prepare(values: tuple[TensorLike, ...], device: Device | None = None) -> list[TensorLike]:
+    """Make tensors of all but scalars, which are weak. Alone, NumPy's scalars keep their dtypes."""
+    if all(isinstance(value, _READY) for value in values):
+        return list(values)
+    if not all(isinstance(value, (*_WEAK, np.generic)) for value in values):
+        values = tuple(map(_weak, values))
+    arrays = [value for value in values if not isinstance(value, _WEAK)]
+    tensors = iter(as_tensors(*arrays, device=device))
+    return [value if isinstance(value, _WEAK) else next(tensors) for value in values]
 
 
 def elementwise(name: str, *values: TensorLike) -> Tensor:
@@ -67,7 +98,7 @@ def elementwise(name: str, *values: TensorLike) -> Tensor:
         dtype, shape = node.dtype, node.shape
         if dtype.is_float and not dtype.is_format and function.domain in ("any", "number", "float"):
             result = dtypes.bool if function.gives_bool else dtype
-            if type(last) is float or type(last) is int:
+            if (type(last) is float or type(last) is int) and dtype.itemsize > 2:
                 operands = (first, scalar(last, dtype, first._device))
                 return apply(Op.ELEMENTWISE, operands, shape, result, name)
             if isinstance(last, Tensor) and last._node.dtype is dtype:
@@ -83,6 +114,10 @@ def elementwise(name: str, *values: TensorLike) -> Tensor:
 
         if not formats.is_native(name, prepared, dtype):
             return formats.through_float(name, prepared, dtype)
+    elif dtype.is_float and dtype.itemsize == 2 and name in _ARITHMETIC:
+        if not all(isinstance(value, Tensor) for value in prepared):
+            wide = dtypes.float32
+            return cast(_broadcast(name, _as_dtype(prepared, wide), wide), dtype)
     return _broadcast(
         name, _as_dtype(prepared, dtype), dtypes.bool if function.gives_bool else dtype
     )
@@ -91,7 +126,9 @@ def elementwise(name: str, *values: TensorLike) -> Tensor:
 def _as_dtype(values: list[TensorLike], dtype: DType, *others: TensorLike) -> list[Tensor]:
     device = common_device(*values, *others)
     device.require(dtype)
-    return [cast(v, dtype) if isinstance(v, Tensor) else scalar(v, dtype, device) for v in values]
+    return [
+        cast(v, dtype) if isinstance(v, Tensor) else weak_scalar(v, dtype, device) for v in values
+    ]
 
 
 def _broadcast(name: str, operands: list[Tensor], dtype: DType) -> Tensor:
@@ -147,6 +184,7 @@ def _comparison(name: str, primitive: str, swapped: bool = False) -> Binary:
             return elementwise(primitive, first, second)
         except OverflowError:
             # A Python integer beyond the tensor's dtype compares alike with all of its values.
+            first, second = _weak(first), _weak(second)
             tensor = as_tensor(second if isinstance(first, int) else first)
             pair = (first, 0) if isinstance(first, int) else (0, second)
             outcome = {"equal": False, "not_equal": True}.get(primitive, pair[0] < pair[1])
@@ -241,7 +279,7 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
 
 
 def _round(x: Tensor, decimals: int) -> Tensor:
-    if decimals and x.dtype.is_format:
+    if decimals and (x.dtype.is_format or x.dtype in dtypes.HALVES):
         return cast(_round(cast(x, dtypes.accumulator(x.dtype)), decimals), x.dtype)
     scale: int = 10 ** builtins.abs(decimals)
     if decimals >= 0:
@@ -256,7 +294,7 @@ def _round(x: Tensor, decimals: int) -> Tensor:
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    x1, x2 = in_full(x1), in_full(x2)
+    x1, x2 = prepare((in_full(x1), in_full(x2)))
     if isinstance(x1, Tensor) and type(x2) in _WEAK:
         x = cast(x1, promoted_dtype(x1, x2))
         if x2 == 2:
@@ -274,24 +312,33 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1` where `condition` holds, and `x2` elsewhere."""
-    condition, *values = prepare((condition, x1, x2))
+    device = common_device(condition, x1, x2)
+    condition, values = as_tensor(condition, device), prepare((x1, x2), device)
     dtype = promoted_dtype(*values)
     if dtype.is_format:  # a mask of -inf becomes the lowest number, and not NaR
         low, high = dtype.lowest, dtype.highest
         values = [x if isinstance(x, Tensor) else min(max(x, low), high) for x in values]
     first, second = _as_dtype(values, dtype, condition)
-    condition = cast(as_tensor(condition, first.device), dtypes.bool)
-    return _broadcast("where", [condition, first, second], dtype)
+    return _broadcast("where", [cast(condition, dtypes.bool), first, second], dtype)
 
 
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
     """Limit to [min, max]. At a bound the gradient goes to `x`, as in PyTorch."""
-    x = as_tensor(x)
+    x, min, max = _with_bounds(x, min, max)
     if min is not None and not (x.dtype.is_integer and type(min) is int and min <= x.dtype.lowest):
         x = where((x >= min) | isnan(x), x, min)
     if max is not None and not (x.dtype.is_integer and type(max) is int and max >= x.dtype.highest):
         x = where((x <= max) | isnan(x), x, max)
     return copy(x)
+
+
+def _with_bounds(*values: TensorLike) -> list[TensorLike]:
+    """A tensor and its bounds, prepared together. A bound that is None stays so."""
+    x, *bounds = values
+    x, *given = prepare((x, *(bound for bound in bounds if bound is not None)))
+    if not isinstance(x, Tensor):
+        x = asarray(x, promoted_dtype(x, *given), device=common_device(*given))
+    return [x, *(None if bound is None else given.pop(0) for bound in bounds)]
 
 
 def isnan(x: TensorLike, /) -> Tensor:
@@ -338,6 +385,6 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """log(exp(x1) + exp(x2)), without overflow."""
     values = prepare((x1, x2))
     dtype = _in_domain("logaddexp", "float", promoted_dtype(*values))
-    first, second = (cast(x, dtypes.accumulator(dtype)) for x in _as_dtype(values, dtype))
+    first, second = _as_dtype(values, dtypes.accumulator(dtype))
     high, low = maximum(first, second), minimum(first, second)
     return cast(high + log1p(exp(where(isinf(high) & (high == low), 0, low - high))), dtype)

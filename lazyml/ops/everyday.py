@@ -8,6 +8,7 @@ from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.ir.views import Shape
 from lazyml.ops import elementwise, joining, reduction
+from lazyml.ops.arguments import as_axis
 from lazyml.ops.creation import (
     TensorLike,
     as_tensor,
@@ -66,7 +67,8 @@ def ndim(x: TensorLike, /) -> int:
 
 
 def size(x: TensorLike, /, axis: int | None = None) -> int:
-    return as_tensor(x).size if axis is None else shape(x)[axis]
+    x = as_tensor(x)
+    return x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
 
 
 def ravel(x: TensorLike, /) -> Tensor:

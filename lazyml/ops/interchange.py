@@ -98,7 +98,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
             description.code = _UNSIGNED
         x = np.from_dlpack(_Exported(capsule))
         x = x.view(dtypes.bfloat16.dtype) if is_bfloat else x
-    return asarray(x, x.dtype, device=device)
+    return asarray(x, device=device)
 
 
 def call_numpy(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:

@@ -9,7 +9,8 @@ from lazyml.ir.node import Op
 from lazyml.ir.views import Shape
 from lazyml.ops.arguments import broadcast_shapes
 from lazyml.ops.autocasting import for_product
-from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, expand
+from lazyml.ops.creation import TensorLike, as_tensors, cast, expand
+from lazyml.ops.elementwise import multiply, prepare
 from lazyml.ops.movement import moveaxis
 from lazyml.tensor.aliasing import view_of
 from lazyml.tensor.building import apply
@@ -22,8 +23,9 @@ def _shaped(x: Tensor, shape: Shape) -> Tensor:
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """NumPy's matrix product. Half precision accumulates in float32."""
-    device = common_device(x1, x2)
-    left, right = for_product(as_tensor(x1, device)), for_product(as_tensor(x2, device))
+    if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
+        x1, x2 = as_tensors(x1, x2)
+    left, right = for_product(x1), for_product(x2)
     first, second = left.shape, right.shape
     if not first or not second or first[-1] != second[-2 if len(second) > 1 else 0]:
         raise ValueError(f"shapes {first} and {second} cannot be multiplied as matrices")
@@ -53,10 +55,9 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """NumPy's dot: sums over the last axis of `x1` and the last but one of `x2`."""
-    device = common_device(x1, x2)
-    left, right = as_tensor(x1, device), as_tensor(x2, device)
-    if not left.ndim or not right.ndim:
-        return left * right
+    left, right = prepare((x1, x2))
+    if not (getattr(left, "ndim", 0) and getattr(right, "ndim", 0)):
+        return multiply(left, right)
     if right.ndim <= 2:
         return matmul(left, right)
     if left.shape[-1] != right.shape[-2]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.ops import reduction
-from lazyml.ops.arguments import Axes, as_axes
+from lazyml.ops.arguments import Axes, as_axes, axis_numbers
 from lazyml.ops.creation import (
     TensorLike,
     as_tensor,
@@ -22,7 +22,7 @@ from lazyml.ops.creation import (
     ones,
     zeros_like,
 )
-from lazyml.ops.elementwise import promoted_dtype, sqrt, where
+from lazyml.ops.elementwise import promoted_dtype, where
 from lazyml.ops.joining import stack, unstack
 from lazyml.ops.linalg import matmul
 from lazyml.ops.movement import flatten, moveaxis, pad, permute_dims, reshape, swapaxes
@@ -128,9 +128,10 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[Axes] = 2)
     """Sum products over the last `axes` of `x1` and the first of `x2`, or over two given lists."""
     left, right = as_tensors(x1, x2)
     if not isinstance(axes, Sequence):
-        if axes < 0:
+        (count,) = axis_numbers(axes)
+        if count < 0:
             raise ValueError(f"cannot sum over {axes} axes")
-        axes = (range(-axes, 0), range(axes))
+        axes = (range(-count, 0), range(count))
     first, second = (as_axes(some, x.ndim) for some, x in zip(axes, (left, right), strict=True))
     shared = [left.shape[at] for at in first]
     if shared != [right.shape[at] for at in second]:
@@ -212,11 +213,13 @@ def vector_norm(
     if ord in (0, 1):
         terms = abs(wide) if ord else cast(wide != 0, wide.dtype)
         return cast(reduction.sum(terms, axes, keepdims=keepdims), dtype)
-    total = reduction.sum(wide * wide if ord == 2 else abs(wide) ** ord, axes, keepdims=keepdims)
-    if ord < 0:
-        return cast(total ** (1 / ord), dtype)
-    positive = where(total == 0, 1, total)
-    return cast(where(total == 0, 0, sqrt(positive) if ord == 2 else positive ** (1 / ord)), dtype)
+    if ord > 1:
+        terms = wide * wide if ord == 2 else abs(wide) ** ord
+    else:  # the power of an element that is 0 has no finite gradient
+        zero = wide == 0
+        terms = where(zero, 0 if ord > 0 else math.inf, abs(where(zero, 1, wide)) ** ord)
+    total = reduction.sum(terms, axes, keepdims=keepdims)
+    return cast(reduction.root(total, ord) if ord > 0 else total ** (1 / ord), dtype)
 
 
 def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:

@@ -18,6 +18,7 @@ from lazyml.ops.arguments import (
     as_axis,
     as_integers,
     as_shape,
+    axis_numbers,
     broadcast_shapes,
 )
 from lazyml.ops.creation import TensorLike, as_tensor, asarray, copy, ones
@@ -56,7 +57,7 @@ def flatten(x: TensorLike, /, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
     x = as_tensor(x)
-    order = as_axes(as_integers(axes), x.ndim)
+    order = as_axes(axis_numbers(axes), x.ndim)
     if len(order) != x.ndim:
         raise ValueError(
             f"{tuple(order)} is no order of the axes of shape {x.shape}; "
@@ -82,7 +83,7 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
     x = as_tensor(x)
-    sources, destinations = (as_axes(as_integers(axes), x.ndim) for axes in (source, destination))
+    sources, destinations = (as_axes(axis_numbers(axes), x.ndim) for axes in (source, destination))
     if len(sources) != len(destinations):
         raise ValueError(f"cannot move the axes {source} to the places {destination}")
     order = [axis for axis in range(x.ndim) if axis not in sources]
@@ -93,7 +94,7 @@ def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Ten
 
 def expand_dims(x: TensorLike, /, axis: ShapeLike = 0) -> Tensor:
     x = as_tensor(x)
-    rank = x.ndim + len(as_integers(axis))
+    rank = x.ndim + len(axis_numbers(axis))
     new, old = as_axes(axis, rank), iter(x.shape)
     return reshape(x, [1 if at in new else next(old) for at in range(rank)])
 
@@ -185,7 +186,7 @@ def _pad_from_inside(x: Tensor, axis: int, before: int, after: int, mode: str) -
     extent = x.shape[axis]
     if extent == 0:
         raise ValueError(f"axis {axis} of shape {x.shape} is empty, so mode {mode!r} cannot pad it")
-    at = arange(-before, extent + after, device=x.device)
+    at = arange(-before, extent + after, dtype=dtypes.int32, device=x.device)
     if mode == "edge" or extent == 1:
         at = at.clip(0, extent - 1)
     elif mode == "wrap":

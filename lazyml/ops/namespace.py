@@ -39,14 +39,14 @@ class Info:
         return {
             "real floating": dtypes.float32,
             "complex floating": None,
-            "integral": dtypes.int32,
-            "indexing": dtypes.int32,
+            "integral": dtypes.int64,
+            "indexing": dtypes.int64,
         }
 
     def dtypes(
         self, *, device: DeviceLike | None = None, kind: KindLike | None = None
     ) -> dict[str, DType]:
-        """The standard's dtypes that a device has. It knows none of half precision."""
+        """The standard's dtypes that a device computes in. It knows none of half precision."""
         offered = get_device(device).capabilities.dtypes.difference(dtypes.HALVES)
         return {
             dtype.name: dtype

@@ -16,7 +16,7 @@ from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.ir.views import Shape
 from lazyml.ops import ggml
-from lazyml.ops.creation import TensorLike, as_tensor, copy
+from lazyml.ops.creation import TensorLike, as_tensor, cast, copy
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
 from lazyml.tensor.building import apply
@@ -29,10 +29,12 @@ _ENCODED = ("Q8_0", "Q4_0")
 def quantize(x: TensorLike, format: str) -> Tensor:
     """`x` rounded to blocks of "Q8_0" or "Q4_0" along its last axis, with ggml's very bits.
 
-    The result has the shape and dtype of `x`, and no gradient history. It is made at once, on the
-    host, because devices do not divide exactly enough to break ties as ggml does.
+    The result has the shape and dtype of `x`, but float32 for float64, and no gradient history. It
+    is made at once, on the host, because devices do not divide exactly enough to break ties as ggml
+    does.
     """
     x, kind = as_tensor(x), encodable_format(format)
+    x = cast(x, dtypes.float32) if x.dtype is dtypes.float64 else x
     _check_dtype(x.dtype)
     if not x.ndim or x.shape[-1] % kind.block_size:
         raise ValueError(

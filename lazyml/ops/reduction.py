@@ -13,10 +13,10 @@ from lazyml.ir.views import Shape, View
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.autocasting import in_full
 from lazyml.ops.creation import TensorLike, as_tensor, cast, iota
-from lazyml.ops.elementwise import exp, isfinite, isnan, log, sqrt, where
+from lazyml.ops.elementwise import exp, isfinite, isnan, log, where
 from lazyml.ops.movement import flatten, pad
 from lazyml.tensor.aliasing import view_of
-from lazyml.tensor.building import apply
+from lazyml.tensor.building import apply, constant
 from lazyml.tensor.tensor import Tensor
 
 
@@ -116,8 +116,17 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tensor:
+    """The root of `var`. Where it is 0, so is its gradient."""
     x = as_tensor(x)
-    return cast(sqrt(_variance(x, axis, correction, ddof, keepdims)), _float_dtype(x, None))
+    return cast(root(_variance(x, axis, correction, ddof, keepdims)), _float_dtype(x, None))
+
+
+def root(total: Tensor, order: float = 2) -> Tensor:
+    """A root of a sum of powers. At 0, where it has no finite gradient, it is given none."""
+    if not total.requires_grad:
+        return total ** (1 / order)
+    zero = total == 0
+    return where(zero, 0, where(zero, 1, total) ** (1 / order))
 
 
 def _extreme(x: TensorLike, combine: str, axis: Axes, keepdims: bool) -> Tensor:
@@ -143,16 +152,18 @@ def _position(x: TensorLike, combine: str, axis: int | None, keepdims: bool) -> 
         return _position(flatten(x), combine, 0, False).reshape((1,) * x.ndim if keepdims else ())
     axis = as_axis(axis, x.ndim)
     found = (x == _extreme(x, combine, axis, True)) | isnan(x)
-    return min(where(found, iota(x.shape, axis, x.device), x.shape[axis]), axis, keepdims=keepdims)
+    beyond = constant(dtypes.int32.highest, dtypes.int32, x.device)
+    first = min(where(found, iota(x.shape, axis, x.device), beyond), axis, keepdims=keepdims)
+    return cast(first, dtypes.int64)
 
 
 def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The int32 position of the first maximum, or of the first NaN."""
+    """The position of the first maximum, or of the first NaN."""
     return _position(x, "maximum", axis, keepdims)
 
 
 def argmin(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The int32 position of the first minimum, or of the first NaN."""
+    """The position of the first minimum, or of the first NaN."""
     return _position(x, "minimum", axis, keepdims)
 
 
@@ -189,7 +200,7 @@ def _running(
 ) -> Tensor:
     x = in_full(as_tensor(x))
     x = cast(flatten(x) if axis is None else x, _total_dtype(x, dtype))
-    axis = as_axis(axis or 0, x.ndim)
+    axis = as_axis(0 if axis is None else axis, x.ndim)
     if initial:
         widths = [(int(at == axis), 0) for at in range(x.ndim)]
         x = pad(x, widths, constant_values=int(combine == "multiply"))

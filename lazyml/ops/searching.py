@@ -23,7 +23,7 @@ def _alike(first: TensorLike, second: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 def _at(line: Tensor, positions: Tensor) -> Tensor:
-    return gather(line, select(line, {0: positions}, 0))
+    return gather(line, select(line, {0: cast(positions, dtypes.int32)}, 0))
 
 
 def searchsorted(
@@ -33,7 +33,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: TensorLike = None,
 ) -> Tensor:
-    """The int32 positions at which `x2` would be inserted to keep the ascending `x1` in order."""
+    """The positions at which `x2` would be inserted to keep the ascending `x1` in order."""
     line, wanted = _alike(x1, x2)
     if line.ndim != 1:
         raise ValueError(f"searchsorted needs a tensor with one axis, not shape {line.shape}")
@@ -47,7 +47,7 @@ def searchsorted(
         further = minimum(found + (1 << bit), length)
         key = _at(keys, further - 1)
         found = where(key < sought if side == "left" else key <= sought, further, found)
-    return found
+    return cast(found, dtypes.int64)
 
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
@@ -63,7 +63,7 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
 
 
 def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    return sum(cast(as_tensor(x), dtypes.bool), axis, dtypes.int32, keepdims=keepdims)
+    return sum(cast(as_tensor(x), dtypes.bool), axis, keepdims=keepdims)
 
 
 def flatnonzero(x: TensorLike, /) -> Tensor:

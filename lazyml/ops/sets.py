@@ -35,7 +35,7 @@ class UniqueInverse(NamedTuple):
 def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
     count = x.shape[axis]
     if not count:
-        return UniqueAll(x.copy(), *(zeros(0, dtypes.int32, device=x.device) for _ in range(3)))
+        return UniqueAll(x.copy(), *(zeros(0, dtypes.int64, device=x.device) for _ in range(3)))
     rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
     order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
     ordered = take(rows, order, axis=0)
@@ -48,9 +48,11 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
     first = take(order, starts)
     groups = scan(cast(opens, dtypes.int32), "add", 0) - 1
     places = zeros(count, dtypes.int32, device=x.device)
-    inverse = scatter(places, select(places, {0: order}, 0), groups, "store")
+    inverse = scatter(places, select(places, {0: cast(order, dtypes.int32)}, 0), groups, "store")
     counts = pad(starts[1:], (0, 1), constant_values=count) - starts
-    return UniqueAll(take(x, first, axis=axis), first, inverse, counts)
+    return UniqueAll(
+        take(x, first, axis=axis), first, cast(inverse, dtypes.int64), cast(counts, dtypes.int64)
+    )
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from lazyml.ir import dtypes
 from lazyml.ir.node import Op, Runs
 from lazyml.ops.arguments import as_axis
-from lazyml.ops.creation import TensorLike, as_tensor, bitcast, cast, copy, iota
+from lazyml.ops.creation import TensorLike, as_tensor, bitcast, cast, iota
 from lazyml.ops.elementwise import where
 from lazyml.ops.indexing import gather, select_along
 from lazyml.ops.movement import flatten, moveaxis, narrow, pad, reshape
-from lazyml.tensor.building import apply
+from lazyml.tensor.building import apply, constant
 from lazyml.tensor.tensor import Tensor
 
 #: `topk` keeps the best of each block of this many elements, and sorts only those further.
@@ -74,23 +74,24 @@ def _smallest(packed: Tensor, count: int) -> Tensor:
 
 
 def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    return gather(x, select_along(x, positions, axis))
+    return gather(x, select_along(x, cast(positions, dtypes.int32), axis))
 
 
 def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
-    """Where the first `count` elements of the sorted order lie along `axis`."""
+    """Where the first `count` elements of the sorted order lie along `axis`, as int32."""
     keys = order_keys(moveaxis(x._snapshot(), axis, -1))
     keys, last = ~keys if descending else keys, x.ndim - 1
 
     def positions(words: Tensor, count: int) -> Tensor:
-        return cast(_smallest(_with_positions(words), count) & 0x7FFFFFFF, dtypes.int32)
+        mask = constant(dtypes.int32.highest, dtypes.uint64, x.device)
+        return cast(_smallest(_with_positions(words), count) & mask, dtypes.int32)
 
     if keys.dtype is dtypes.uint32:
         result = positions(keys, count)
     else:
         by_low_word = positions(keys & 0xFFFFFFFF, x.shape[axis])
         result = _pick(by_low_word, positions(_pick(keys, by_low_word, last) >> 32, count), last)
-    return copy(moveaxis(result, -1, axis))
+    return moveaxis(result, -1, axis)
 
 
 def _along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
@@ -101,9 +102,9 @@ def _along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
 def argsort(
     x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """The int32 positions that sort `x`. It is always stable, and NaN counts as the largest."""
+    """The positions that sort `x`. It is always stable, and NaN counts as the largest."""
     x, axis = _along(x, axis)
-    return _first_positions(x, axis, descending, x.shape[axis])
+    return cast(_first_positions(x, axis, descending, x.shape[axis]), dtypes.int64)
 
 
 def sort(
@@ -111,11 +112,11 @@ def sort(
 ) -> Tensor:
     """A sorted copy of `x`. It is always stable, and NaN counts as the largest."""
     x, axis = _along(x, axis)
-    return _pick(x, argsort(x, axis, descending=descending), axis)
+    return _pick(x, _first_positions(x, axis, descending, x.shape[axis]), axis)
 
 
 def topk(x: TensorLike, k: int, /, axis: int | None = -1, *, largest: bool = True) -> TopK:
-    """The `k` largest or smallest elements, best first, and their int32 positions.
+    """The `k` largest or smallest elements, best first, and their positions.
 
     Of equal elements the earlier comes first, and NaN counts as the largest.
     """
@@ -123,11 +124,11 @@ def topk(x: TensorLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"cannot take {k} elements from axis {axis} of shape {x.shape}")
     positions = _first_positions(x, axis, largest, k)
-    return TopK(_pick(x, positions, axis), positions)
+    return TopK(_pick(x, positions, axis), cast(positions, dtypes.int64))
 
 
 def lexsort(keys: TensorLike, /, axis: int = -1) -> Tensor:
-    """The int32 positions that sort by the last of several keys, then the one before, and so on."""
+    """The positions that sort by the last of several keys, then the one before, and so on."""
     order = None
     for key in keys:
         key, at = _along(key, axis)

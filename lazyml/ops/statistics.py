@@ -10,7 +10,17 @@ import numpy as np
 from lazyml.ir import dtypes
 from lazyml.ops import reduction
 from lazyml.ops.arguments import Axes, as_axes, as_axis
-from lazyml.ops.creation import TensorLike, as_tensor, asarray, cast, copy, expand, ones, zeros
+from lazyml.ops.creation import (
+    TensorLike,
+    as_tensor,
+    as_tensors,
+    asarray,
+    cast,
+    copy,
+    expand,
+    ones,
+    zeros,
+)
 from lazyml.ops.elementwise import isnan, where
 from lazyml.ops.indexing import checked, scatter, select, take
 from lazyml.ops.joining import concat
@@ -34,7 +44,7 @@ def diff(
         raise ValueError(f"there are no differences of order {n}")
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        pieces = [as_tensor(piece, x.device) for piece in (prepend, x, append) if piece is not None]
+        pieces = as_tensors(*(piece for piece in (prepend, x, append) if piece is not None))
         x = concat([piece if piece.ndim else expand(piece, edge) for piece in pieces], axis)
     leading = (slice(None),) * axis
     for _ in range(n):
@@ -82,8 +92,8 @@ def average(
     """The weighted mean. Weights have the shape of `x`, or that of the axes that are averaged."""
     if weights is None:
         return reduction.mean(x, axis, keepdims=keepdims)
-    x = as_tensor(x)
-    weights, axes = as_tensor(weights, x.device), as_axes(axis, x.ndim)
+    x, weights = as_tensors(x, weights)
+    axes = as_axes(axis, x.ndim)
     if weights.shape != x.shape:
         if weights.shape != tuple(x.shape[at] for at in axes):
             raise ValueError(f"weights of shape {weights.shape} do not fit {axes} of {x.shape}")
@@ -120,7 +130,8 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
         values = cast(values, dtypes.float32)
     bins = zeros(max(highest + 1, minlength), values.dtype, device=x.device)
     index = checked(cast(x, dtypes.int32), bins.size)
-    return scatter(bins, select(bins, {0: index}, 0), values, "add")
+    totals = scatter(bins, select(bins, {0: index}, 0), values, "add")
+    return cast(totals, dtypes.int64) if weights is None else totals
 
 
 def nansum(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

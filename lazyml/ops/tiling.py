@@ -11,7 +11,7 @@ import numpy as np
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
 from lazyml.ops import arguments
-from lazyml.ops.arguments import Axes, ShapeLike, as_axis, as_integers, as_shape
+from lazyml.ops.arguments import Axes, ShapeLike, as_axis, as_integers, as_shape, axis_numbers
 from lazyml.ops.creation import TensorLike, arange, as_tensor, as_tensors, copy, expand
 from lazyml.ops.indexing import take
 from lazyml.ops.joining import concat
@@ -58,7 +58,7 @@ def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
 def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Tensor:
     """Repeat each element. For a tensor of counts, their total is read from the device."""
     x = flatten(x) if axis is None else as_tensor(x)
-    axis = as_axis(axis or 0, x.ndim)
+    axis = as_axis(0 if axis is None else axis, x.ndim)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, int | np.integer):
         (count,) = as_shape(int(repeats))
@@ -81,7 +81,7 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
     x = as_tensor(x)
     if axis is None:
         return reshape(roll(flatten(x), shift, 0), x.shape)
-    shifts, axes = np.broadcast_arrays(np.array(as_integers(shift), object), as_integers(axis))
+    shifts, axes = np.broadcast_arrays(np.array(as_integers(shift), object), axis_numbers(axis))
     totals = [0] * x.ndim
     for amount, at in zip(shifts, axes, strict=True):
         totals[as_axis(at, x.ndim)] += amount

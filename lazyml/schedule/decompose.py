@@ -1,4 +1,7 @@
-"""Expresses the nodes that have no kernel of their own on a device through those that do."""
+"""Expresses the nodes that have no kernel of their own on a device through those that do.
+
+What is left is narrowed to 32 bits where it can be.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.index import strides_of
 from lazyml.ir.node import Addressing, Node, Op
 from lazyml.schedule import attention, convolution, exact_sums
+from lazyml.schedule.narrowing import narrow
 
 
 def decompose(node: Node, capabilities: Capabilities) -> Node:
@@ -22,7 +26,8 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
         case Op.RESULT if node.inputs[0].op in (Op.ATTENTION, Op.ATTENTION_GRAD):
             return attention.arrange_result(node, capabilities)
         case Op.CONCAT:
-            return _concat_in_stages(node, capabilities.max_bindings - 2)
+            most = capabilities.max_bindings - 2
+            return _concat_in_stages(node, most) if len(node.inputs) > most else narrow(node)
         case Op.SCATTER if node.arg.combine == "set":
             return _scatter_last_wins(node)
         case Op.SCATTER if node.arg.combine != "store" and node.dtype.itemsize < 4:
@@ -35,7 +40,7 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
         case Op.SCATTER if node.arg.combine == "add" and node.dtype is dtypes.float32:
             if capabilities.parallel and capabilities.wide_atomics:
                 return exact_sums.scatter_add(node)
-    return node
+    return narrow(node)
 
 
 def _concat_in_stages(node: Node, most: int) -> Node:

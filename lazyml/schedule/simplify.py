@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from lazyml.ir import build, views
+from lazyml.ir import build, dtypes, views
 from lazyml.ir.elementwise import identity
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.schedule.inlining import IN_PLACE
+from lazyml.schedule.narrowing import passed_as
 
 _SEVERAL_RESULTS = (Op.SORT, Op.ATTENTION, Op.ATTENTION_GRAD, Op.CUSTOM)
 _STORE_INPUTS = (Op.BOUNDARY, Op.CUSTOM, Op.HOST)
@@ -37,7 +38,7 @@ def simplify(node: Node) -> Node:
             axes = [order[axis] for axis in node.arg.axes]
             return build.permute(build.reduce(source.inputs[0], node.arg.combine, axes), order)
         case Op.ELEMENTWISE:
-            return _in_channels_last(node)
+            return passed_as(_in_channels_last(node), dtypes.int32)
     return node
 
 

@@ -37,7 +37,7 @@ def gradcheck(
     runs the function twice per input element, so keep them small. `grad` is left alone.
     """
     args = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
-    args = [asarray(arg, arg.dtype) if isinstance(arg, np.ndarray) else arg for arg in args]
+    args = [asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
     floats = [at for at, x in enumerate(args) if isinstance(x, Tensor) and x.dtype.is_float]
     checked = [at for at in floats if args[at].requires_grad] or floats
     if not checked:

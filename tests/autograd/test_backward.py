@@ -97,7 +97,7 @@ def test_a_long_chain_needs_no_recursion():
         (RuntimeError, "in place", lambda: leaf([1]).__iadd__(1)),
         (RuntimeError, "allow_unused", lambda: lm.autograd.grad(leaf(1) * 2, leaf(1))),
         (ValueError, "single number", lambda: lm.grad(lambda x: x)(lm.ones(2))),
-        (TypeError, "int32", lambda: lm.grad(lambda x: x * 1.0)(lm.asarray(1))),
+        (TypeError, "int64", lambda: lm.grad(lambda x: x * 1.0)(lm.asarray(1))),
     ],
 )
 def test_misuse_is_refused(error, words, action):

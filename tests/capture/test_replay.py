@@ -144,7 +144,10 @@ def test_a_replayed_adam_step_is_one_submission_of_few_kernels(vulkan, rng):
     layers = nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
     model = nn.Sequential(*layers)
     optimizer = lm.optim.Adam(model.parameters())
-    x, y = lm.asarray(rng.normal(size=(128, 784))), lm.asarray(rng.integers(10, size=128))
+    x, y = (
+        lm.asarray(rng.normal(size=(128, 784)), lm.float32),
+        lm.asarray(rng.integers(10, size=128)),
+    )
 
     @lm.capture
     def step():

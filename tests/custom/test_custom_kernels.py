@@ -18,11 +18,11 @@ def device(request):
 
 def test_it_is_lazy_and_compiles_once_for_all_sizes_and_numbers(device):
     before = lm.stats().kernels_run
-    x = lm.asarray(np.arange(1000.0))
+    x = lm.asarray(np.arange(1000.0), lm.float32)
     pending = axpy(2.0, x, x)
     assert lm.stats().kernels_run == before
     assert_same(pending, np.arange(1000, dtype=np.float32) * 3)
-    compiled, shorter = lm.stats().kernels_compiled, lm.asarray(np.ones((7, 11)))
+    compiled, shorter = lm.stats().kernels_compiled, lm.asarray(np.ones((7, 11)), lm.float32)
     assert_same(axpy(0.5, shorter, shorter), np.full((7, 11), 1.5, np.float32))
     assert lm.stats().kernels_compiled == compiled
 
@@ -86,7 +86,7 @@ def test_it_is_drawn_and_shows_its_source(vulkan):
 
 @pytest.mark.parametrize("backend", ["vulkan", "webgpu"])
 def test_a_line_of_workgroups_may_be_longer_than_the_device_allows(backend):
-    x = lm.asarray(np.arange(5000.0), device=variant(backend, max_workgroups=7))
+    x = lm.asarray(np.arange(5000.0), lm.float32, device=variant(backend, max_workgroups=7))
     assert_same(axpy(1.0, x, x), np.arange(5000, dtype=np.float32) * 2)
 
 

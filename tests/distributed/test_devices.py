@@ -128,7 +128,7 @@ def test_running_statistics_come_from_the_first_devices_share(hosts):
 
 
 def test_quantised_and_converted_modules_are_copied_as_they_are(hosts, rng):
-    x, posit = lm.asarray(rng.normal(size=(4, 32))), lm.posit(16, 1)
+    x, posit = lm.asarray(rng.normal(size=(4, 32)), lm.float32), lm.posit(16, 1)
     blocks, posits = nn.Linear(32, 2).quantize("Q8_0"), nn.Linear(32, 2).to(posit)
     for model, given in ((blocks, x), (posits, x.astype(posit))):
         np.testing.assert_allclose(

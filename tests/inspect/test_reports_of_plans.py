@@ -18,7 +18,7 @@ needs_dot = pytest.mark.skipif(
 
 @pytest.fixture
 def y():
-    x, w = lm.asarray(np.ones((32, 16))), lm.asarray(np.ones((16, 24)))
+    x, w = lm.asarray(np.ones((32, 16)), lm.float32), lm.asarray(np.ones((16, 24)), lm.float32)
     return F.softmax(F.relu(x @ w), -1)
 
 

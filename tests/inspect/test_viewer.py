@@ -43,7 +43,7 @@ def show(browser, tmp_path):
 
 
 def two_kernels():
-    x, w = lm.asarray(np.ones((32, 16))), lm.asarray(np.ones((16, 24)))
+    x, w = lm.asarray(np.ones((32, 16)), lm.float32), lm.asarray(np.ones((16, 24)), lm.float32)
     hidden = F.relu(x @ w)
     return F.softmax(hidden, -1)
 
@@ -102,7 +102,7 @@ def test_names_stay_text(show, vulkan):
     model = nn.ModuleDict({name: nn.Linear(16, 16)})
     lm.realize(*model.parameters())
     model.forward = lambda x: model[name](x)
-    y = model(lm.asarray(np.ones((16, 16))))
+    y = model(lm.asarray(np.ones((16, 16)), lm.float32))
     page = show(y)
     assert name in page.inner_text("#panel") and not page.locator("img").count()
     plan = lm.schedule(y)

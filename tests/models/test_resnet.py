@@ -25,7 +25,7 @@ def test_the_real_resnet_18_gives_pytorchs_logits_for_a_photograph(device):
 def test_a_convolution_takes_its_batch_norm_and_relu_into_its_kernel(vulkan):
     block = nn.Sequential(nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()).eval()
     lm.realize(*block.state_dict().values())
-    image = lm.asarray(np.ones((2, 12, 12, 8))).permute(0, 3, 1, 2)
+    image = lm.asarray(np.ones((2, 12, 12, 8)), lm.float32).permute(0, 3, 1, 2)
     with lm.no_grad():
         kernels = lm.schedule(block(image).permute(0, 2, 3, 1)).kernels
     computing = [kernel.operations for kernel in kernels if kernel.operations != ["copy"]]

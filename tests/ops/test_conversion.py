@@ -135,17 +135,17 @@ def test_float64_only_comes_from_a_float64_operand(first, second, result):
 def test_python_scalars_are_weak(dtype):
     x = lm.ones(2, dtype)
     assert (x * True).dtype is dtype
-    assert (x * 2).dtype is (2 * x).dtype is (lm.int32 if dtype is lm.bool else dtype)
+    assert (x * 2).dtype is (2 * x).dtype is (lm.int64 if dtype is lm.bool else dtype)
     real = dtype if dtype.is_float else lm.float32
     assert (x * 2.5).dtype is (x / 2).dtype is lm.exp(x).dtype is real
     assert (x < 2.5).dtype is lm.bool
 
 
-def test_numpy_scalars_and_arrays_keep_their_dtype_and_stay_lazy():
+def test_numpy_scalars_are_weak_and_its_arrays_stay_lazy():
     x = lm.ones(2, lm.int8)
-    assert (x + np.int16(1)).dtype is lm.int16
+    assert (x + np.int16(1)).dtype is lm.int8
     assert isinstance(np.ones(2, np.float16) * x, lm.Tensor)
-    assert lm.add(1, 2).dtype is lm.int32
+    assert lm.add(1, 2).dtype is lm.int64
     assert lm.add(1, 2**40).dtype is lm.int64
 
 
@@ -159,7 +159,7 @@ def test_numpy_scalars_and_arrays_keep_their_dtype_and_stay_lazy():
         (TypeError, "not defined for bool", lambda: -lm.ones(2, bool)),
         (TypeError, "unsupported operand", lambda: lm.ones(2) + "1"),
         (TypeError, "no dtype complex64", lambda: lm.ones(2).astype(np.complex64)),
-        (TypeError, "in place in int32", lambda: lm.ones(2, int).__iadd__(0.5)),
+        (TypeError, "in place in int64", lambda: lm.ones(2, int).__iadd__(0.5)),
         (ValueError, r"\(2, 3\) and \(4,\)", lambda: lm.ones((2, 3)) + lm.ones(4)),
         (ValueError, r"\(2,\) and \(3,\)", lambda: lm.where(lm.ones(2) > 0, lm.ones(3), 0)),
         (ValueError, "ambiguous", lambda: bool(lm.ones(2))),

@@ -9,14 +9,14 @@ from tests.support.comparing import ALL_DTYPES, assert_all_same, assert_same, wh
     ("value", "dtype"),
     [
         (True, lm.bool),
-        ([1, 2], lm.int32),
+        ([1, 2], lm.int64),
         ([1, 2**31], lm.int64),
         ([-(2**31) - 1], lm.int64),
         (2**63, lm.uint64),
-        (range(3), lm.int32),
+        (range(3), lm.int64),
         ([[1, 2.5]], lm.float32),
         ([], lm.float32),
-        (np.ones(2), lm.float32),
+        (np.ones(2), lm.float64),
         (np.ones(2, np.int64), lm.int64),
         (np.float16(2), lm.float16),
     ],
@@ -50,7 +50,7 @@ def test_lists_of_tensors_are_stacked(device):
 def test_ranges_equal_numpys(device):
     pairs = {}
     for ends in ((7,), (2, 9), (9, -4, -2), (3, 3), (5, 1), (-(2**31), 2**31, 2**30)):
-        pairs[ends] = lm.arange(*ends), np.arange(*ends).astype(np.int32)
+        pairs[ends] = lm.arange(*ends), np.arange(*ends)
     for ends in ((0, 1, 0.1), (2.5,), (1, -1, -0.3)):
         pairs[ends] = lm.arange(*ends), np.arange(*ends).astype(np.float32)
     for ends in ((0, 1, 7), (3, -3, 5, False), (1, 2, 1), (1, 2, 0)):
@@ -68,7 +68,7 @@ def test_filled_tensors_equal_numpys(device):
         {
             "zeros": (lm.zeros((3, 4)), np.zeros((3, 4), np.float32)),
             "no axes": (lm.ones(()), np.float32(1)),
-            "full": (lm.full((3, 4), 7), np.full((3, 4), 7, np.int32)),
+            "full": (lm.full((3, 4), 7), np.full((3, 4), 7, np.int64)),
             "a row": (lm.full((3, 2), [1.5, np.nan]), np.full((3, 2), [1.5, np.nan], np.float32)),
             "zeros_like": (lm.zeros_like(x), np.zeros_like(x)),
             "ones_like": (lm.ones_like(x, bool), np.ones_like(x, bool)),

@@ -192,7 +192,7 @@ def _models():
 def test_a_module_converts_with_one_call(rng, name, dtype):
     lm.random.seed(0)
     model, shape, call = _models()[name]
-    x = lm.asarray(rng.normal(size=shape))
+    x = lm.asarray(rng.normal(size=shape), lm.float32)
     converted = copy.deepcopy(model.eval()).to(dtype)
     expected, actual = call(model, x), call(converted, x.astype(dtype))
     assert {parameter.dtype for parameter in converted.parameters()} == {actual.dtype} == {dtype}

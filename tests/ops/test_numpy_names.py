@@ -62,7 +62,7 @@ def test_einsum_refuses_what_numpy_refuses(subscripts):
 
 
 def test_einsum_runs_as_one_matmul(vulkan):
-    q = lm.asarray(np.ones((2, 16, 3, 8)))
+    q = lm.asarray(np.ones((2, 16, 3, 8)), lm.float32)
     (kernel,) = lm.schedule(lm.einsum("bqhd,bkhd->bhqk", q, q)).kernels
     assert kernel.name == "matmul"
 

@@ -28,7 +28,7 @@ def test_pow_takes_negative_and_zero_bases(device):
 
 def test_integer_division_rounds_down(device):
     a, b = lm.asarray([-9, 9, -9]), lm.asarray([4, -4, -4])
-    assert_all_same({"//": (a // b, np.int32([-3, -3, 2])), "%": (a % b, np.int32([3, -3, -1]))})
+    assert_all_same({"//": (a // b, np.int64([-3, -3, 2])), "%": (a % b, np.int64([3, -3, -1]))})
 
 
 def test_wide_integers_keep_every_bit(device):
@@ -66,8 +66,8 @@ def test_nan_is_not_dropped(device):
         {
             "max": (x.max(), np.float32(nan)),
             "min": (x.min(), np.float32(nan)),
-            "argmax": (x.argmax(), np.int32(1)),
-            "argmin": (x.argmin(), np.int32(1)),
+            "argmax": (x.argmax(), np.int64(1)),
+            "argmin": (x.argmin(), np.int64(1)),
             "relu": (F.relu(x), np.float32([2, nan, 5])),
             "relu, turned round": (lm.maximum(0, x), np.float32([2, nan, 5])),
             "clip": (x.clip(3, 4), np.float32([3, nan, 4])),

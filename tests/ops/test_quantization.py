@@ -73,7 +73,7 @@ def test_weights_are_never_expanded_and_gradients_reach_the_activations(device, 
     before = lm.stats().bytes_in_use
     lm.reset_peak_bytes()
     w = lm.from_blocks(data, "Q4_0").realize()
-    x = lm.asarray(rng.normal(size=(2, 512)), requires_grad=True)
+    x = lm.asarray(rng.normal(size=(2, 512)), lm.float32, requires_grad=True)
     for _ in range(3):
         x.grad = None
         result = x @ w.T

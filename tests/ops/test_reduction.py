@@ -17,7 +17,6 @@ def _pairs(names, x, **options):
     source, pairs = tensor(x), {}
     for name in names.split():
         expected = getattr(np, name)(x, **options)
-        expected = expected.astype(np.int32) if name.startswith("arg") else expected
         pairs[name] = getattr(lm, name)(source, **options), expected
     return pairs
 

@@ -23,7 +23,7 @@ def line_above():
 
 def test_the_first_wrong_kernel_is_named_with_its_line(own_vulkan, monkeypatch, rng):
     miscompile(monkeypatch, "subtract")
-    x = lm.asarray(rng.random((8, 8)))
+    x = lm.asarray(rng.random((8, 8)), lm.float32)
     y = lm.contiguous(x @ x)
     y = y - x.T
     line = line_above()

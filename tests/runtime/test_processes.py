@@ -55,7 +55,7 @@ def test_exit_with_work_queued_is_clean(device):
         x = lm.asarray(np.ones((200, 200), np.float32))
         for _ in range(20):
             y = (x @ x).realize()
-        unsent = lm.asarray(np.ones(1000))
+        unsent = lm.asarray(np.ones(1000), lm.float32)
     """
     assert run_script(script, LAZYML_BACKEND=str(device)) == ("", "")
 

@@ -36,14 +36,14 @@ def largest_wins(monkeypatch):
 
 
 def doubling(device, length):
-    return lm.schedule(lm.asarray(np.ones(length), device=device) * 2).kernels[0].source
+    return lm.schedule(lm.asarray(np.ones(length), lm.float32, device=device) * 2).kernels[0].source
 
 
 def test_a_winner_is_kept_for_its_sizes_and_its_driver(reopen, largest_wins, monkeypatch):
     first = reopen(max_workgroup_size=512)
     assert "local_size_x = 256" in doubling(first, 4000)
     monkeypatch.setenv("LAZYML_TUNE", "1")
-    assert (lm.asarray(np.ones(4000), device=first) * 2).tolist() == [2] * 4000
+    assert (lm.asarray(np.ones(4000), lm.float32, device=first) * 2).tolist() == [2] * 4000
     monkeypatch.delenv("LAZYML_TUNE")
 
     later = reopen(max_workgroup_size=512)

@@ -5,7 +5,7 @@ import lazyml as lm
 
 
 def test_a_write_to_a_buffer_that_nothing_else_holds_copies_nothing(device):
-    x = lm.asarray(np.zeros((256, 256)))
+    x = lm.asarray(np.zeros((256, 256)), lm.float32)
     x[3] = 1
     assert len(lm.schedule(x).kernels) == 1
     lm.reset_peak_bytes()
@@ -18,7 +18,7 @@ def test_a_write_to_a_buffer_that_nothing_else_holds_copies_nothing(device):
 
 
 def test_a_buffer_that_is_still_held_is_left_alone(device):
-    x = lm.asarray(np.zeros((4, 4)))
+    x = lm.asarray(np.zeros((4, 4)), lm.float32)
     earlier, doubled = x.copy(), x * 2
     x[3] = 1
     assert x.numpy().sum() == 4 and not earlier.numpy().any() and not doubled.numpy().any()

@@ -23,8 +23,7 @@ def needs(device, *wanted):
 
 
 def tensor(array):
-    """Keeps float64, which `asarray` narrows."""
-    return lm.asarray(array, array.dtype) if isinstance(array, np.ndarray) else array
+    return lm.asarray(array) if isinstance(array, np.ndarray) else array
 
 
 def whole_numbers(rng, shape, dtype=np.float32):

@@ -114,7 +114,7 @@ def test_changing_scalars_and_offsets_compile_nothing_new(vulkan):
 
 def test_a_graph_seen_before_is_not_scheduled_again(device, monkeypatch):
     def step(scale):
-        return (lm.asarray(np.ones((5, 7))) * scale).sum(0).tolist()
+        return (lm.asarray(np.ones((5, 7)), lm.float32) * scale).sum(0).tolist()
 
     assert step(3.5) == [17.5] * 7
     monkeypatch.setattr(plan_cache, "make_plan", None)
@@ -124,5 +124,5 @@ def test_a_graph_seen_before_is_not_scheduled_again(device, monkeypatch):
 def test_the_plan_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(plan_cache, "_MAX_PLANS", 10)
     for length in range(1, 40):
-        assert (lm.asarray(np.ones(length)) + 7).sum().item() == 8 * length
+        assert (lm.asarray(np.ones(length), lm.float32) + 7).sum().item() == 8 * length
     assert len(plan_cache.plan_cache._entries) <= 10

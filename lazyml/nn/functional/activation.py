@@ -10,10 +10,10 @@ import math
 
 from lazyml import ops
 from lazyml.ir.dtypes import DTypeLike
-from lazyml.nn.functional.operands import fixed, widened, with_gradient
+from lazyml.nn.functional.operands import as_input, fixed, widened, with_gradient
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.autocasting import in_full
-from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.creation import TensorLike, cast
 from lazyml.ops.elementwise import elementwise
 from lazyml.ops.indexing import store_result
 from lazyml.ops.reduction import reduce
@@ -22,8 +22,8 @@ from lazyml.tensor.gradients.table import Gradients, Step
 from lazyml.tensor.tensor import Tensor
 
 
-def finished(x: Tensor, result: Tensor, inplace: bool) -> Tensor:
-    return store_result(x, result) if inplace else result
+def finished(x: TensorLike, result: Tensor, inplace: bool) -> Tensor:
+    return store_result(x, result) if inplace and isinstance(x, Tensor) else result
 
 
 def _relu_gradient(gradient: Tensor, step: Step) -> Gradients:
@@ -33,19 +33,19 @@ def _relu_gradient(gradient: Tensor, step: Step) -> Gradients:
 
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
-    x = as_tensor(input)
+    x = as_input(input)
     result = with_gradient(ops.maximum(x._snapshot(), fixed(0, x)), x, _relu_gradient)
-    return finished(x, result, inplace)
+    return finished(input, result, inplace)
 
 
 def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    x = as_tensor(input)
-    return finished(x, ops.where(x > fixed(0, x), x, x * negative_slope), inplace)
+    x = as_input(input)
+    return finished(input, ops.where(x > fixed(0, x), x, x * negative_slope), inplace)
 
 
 def prelu(input: TensorLike, weight: Tensor) -> Tensor:
     """A leaky ReLU with one learnt slope, or one for each channel."""
-    x = as_tensor(input, weight.device)
+    x = as_input(input, weight)
     if weight.size != 1 and weight.shape != x.shape[1:2]:
         raise ValueError(f"slopes of shape {weight.shape} do not fit an input of shape {x.shape}")
     slope = weight.reshape(() if weight.size == 1 else (-1,) + (1,) * (x.ndim - 2))
@@ -57,10 +57,10 @@ def hardtanh(
 ) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"min_val {min_val} is above max_val {max_val}")
-    x = as_tensor(input)
+    x = as_input(input)
     # Not `clip`: here the gradient at a bound is zero.
     result = ops.where(x <= min_val, min_val, ops.where(x >= max_val, max_val, x))
-    return finished(x, result, inplace)
+    return finished(input, result, inplace)
 
 
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
@@ -115,7 +115,7 @@ def softsign(input: TensorLike) -> Tensor:
 
 
 def tanh(input: TensorLike) -> Tensor:
-    return ops.tanh(input)
+    return ops.tanh(as_input(input))
 
 
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
@@ -148,7 +148,7 @@ def _gelu(input: TensorLike, approximate: str) -> Tensor:
 
 def glu(input: TensorLike, dim: int = -1) -> Tensor:
     """The first half along `dim`, gated by the second."""
-    values, gates = ops.split(input, 2, dim)
+    values, gates = ops.split(as_input(input), 2, dim)
     return values * sigmoid(gates)
 
 

@@ -9,6 +9,7 @@ from lazyml import ops, random
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
 from lazyml.nn.functional.noise import check_probability
+from lazyml.nn.functional.operands import as_input, beside
 from lazyml.ops.arguments import broadcast_shapes, broadcasts_to
 from lazyml.ops.attention import attend
 from lazyml.ops.autocasting import for_product
@@ -41,7 +42,11 @@ def scaled_dot_product_attention(
     them has no effect. An offset that is a tensor of shape () is read on the device.
     """
     device = common_device(query, key, value, attn_mask)
-    query, key, value = (for_product(as_tensor(x, device)) for x in (query, key, value))
+    # Host data takes the dtype of the tensors, which must agree among themselves.
+    given = (query, key, value)
+    first = next((x for x in given if isinstance(x, Tensor)), None)
+    first = as_tensor(query, device) if first is None else first
+    query, key, value = (for_product(as_input(beside(x, first))) for x in given)
     _check_operands(query, key, value)
     dtype = query.dtype
     if dtype.is_format:

@@ -11,9 +11,9 @@ import math
 
 from lazyml import ops
 from lazyml.nn.functional.normalization import channel_count, fitted, mean_along
-from lazyml.nn.functional.operands import widened, with_operands
+from lazyml.nn.functional.operands import as_input, widened, with_operands
 from lazyml.nn.parameter import overwrite
-from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.creation import TensorLike, cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.gradients.table import Gradients, Step
 from lazyml.tensor.history import grad_enabled
@@ -32,7 +32,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel. In training, the running statistics are updated in place."""
-    input = as_tensor(input)
+    input = as_input(input, weight, bias, running_mean)
     x, dtype = widened(input)
     shape = (channel_count(x),)
 
@@ -48,7 +48,9 @@ def batch_norm(
         return cast((x - per_channel(running_mean)) * scale + shift, dtype)
 
     count = len(x) * math.prod(x.shape[2:])
-    if count < 2:
+    if not count:  # there are no statistics, so the running ones stay
+        return cast(x * gain + shift, dtype)
+    if count == 1:
         raise ValueError(f"training needs more than one value a channel, and got {x.shape}")
     mean, variance = _moments(input._snapshot())
     for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lazyml.ir import dtypes
 from lazyml.ir.node import Convolution
 from lazyml.ir.views import Shape
-from lazyml.nn.functional.operands import Sizes, batched, channels_first, channels_last, per_axis
-from lazyml.ops.autocasting import for_product
+from lazyml.nn.functional.operands import (
+    Sizes,
+    batched,
+    beside,
+    channels_first,
+    channels_last,
+    per_axis,
+    product_operands,
+)
 from lazyml.ops.convolution import convolve, input_gradient
-from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device
+from lazyml.ops.creation import TensorLike, cast
 from lazyml.tensor.tensor import Tensor
 
 
@@ -31,20 +37,18 @@ def explicit_padding(
 
 
 def _operands(input: TensorLike, weight: TensorLike, rank: int, groups: int) -> tuple[Tensor, ...]:
-    device = common_device(input, weight)
-    x, weight = for_product(as_tensor(input, device)), for_product(as_tensor(weight, device))
+    x, weight = product_operands(input, weight)
     if weight.ndim != rank + 2 or groups < 1 or weight.shape[0] % groups:
         raise ValueError(
             f"shape {weight.shape} is no weight for {rank} spatial axes and {groups} group(s)"
         )
-    dtype = dtypes.promote(x.dtype, weight.dtype)
-    return cast(x, dtype), cast(weight, dtype)
+    return x, weight
 
 
 def _finish(image: Tensor, bias: TensorLike, x: Tensor) -> Tensor:
     """Add the bias, and give the result the axes of the input `x`."""
     if bias is not None:
-        bias = as_tensor(bias, x.device)
+        bias = beside(bias, x)
         if bias.shape != image.shape[-1:]:
             raise ValueError(
                 f"a bias of shape {bias.shape} does not fit {image.shape[-1]} channels"

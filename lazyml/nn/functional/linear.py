@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lazyml import ops
 from lazyml.ir import dtypes
+from lazyml.nn.functional.operands import beside, product_operands
 from lazyml.ops.arguments import as_axis
-from lazyml.ops.autocasting import for_product
 from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, iota
 from lazyml.ops.indexing import checked, gather, select
 from lazyml.tensor.composite import composite
@@ -13,10 +13,9 @@ from lazyml.tensor.tensor import Tensor
 
 
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
-    """`input @ weight.T + bias`."""
-    device = common_device(input, weight)
-    x, weight = for_product(as_tensor(input, device)), for_product(as_tensor(weight, device))
-    return _linear(x, weight, None if bias is None else as_tensor(bias, device))
+    """`input @ weight.T + bias`, in the dtype of `weight`."""
+    x, weight = product_operands(input, weight)
+    return _linear(x, weight, None if bias is None else beside(bias, x))
 
 
 @composite
@@ -41,13 +40,15 @@ def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = N
     rows = gather(table, select(table, {0: ids}, 0))
     if padding_idx is None or not rows.requires_grad:
         return rows
-    return ops.where(ids[..., None] == as_axis(padding_idx, len(table)), rows._snapshot(), rows)
+    return ops.where(
+        ids[..., None] == as_axis(int(padding_idx), len(table)), rows._snapshot(), rows
+    )
 
 
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
-    """int32 rows with a 1 at each label. With no `num_classes`, the largest label is read."""
+    """Rows with a 1 at each label. With no `num_classes`, the largest label is read."""
     labels = as_tensor(tensor)
     if num_classes == -1:
         num_classes = int(labels.max()) + 1
     labels = checked(labels, num_classes, wrap=False)
-    return cast(labels[..., None] == iota((num_classes,), 0, labels.device), dtypes.int32)
+    return cast(labels[..., None] == iota((num_classes,), 0, labels.device), dtypes.int64)

@@ -1,11 +1,14 @@
-"""Losses. Half precision gives a float32 loss, so that scaling it cannot overflow."""
+"""Losses, in their prediction's dtype.
+
+Half precision gives a float32 loss, so that scaling it cannot overflow.
+"""
 
 from __future__ import annotations
 
 from lazyml import ops
 from lazyml.nn.functional.activation import log_softmax, logsigmoid, shifted_rows
 from lazyml.nn.functional.operands import fixed, widened
-from lazyml.ops.creation import TensorLike, as_tensor, cast, common_device, iota
+from lazyml.ops.creation import TensorLike, as_tensor, as_tensors, cast, common_device, iota
 from lazyml.ops.indexing import checked, gather, select
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.composite import composite
@@ -114,7 +117,7 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
     x = _scores(input, target)
-    target, weight = as_tensor(target, x.device), None if weight is None else _like(weight, x)
+    target, weight = as_tensors(x, target)[1], None if weight is None else _like(weight, x)
     return _cross_entropy(x, target, weight, ignore_index, reduction, label_smoothing)
 
 

@@ -1,21 +1,23 @@
-"""Normalisations. Statistics are taken in float32, and the result has the input's dtype."""
+"""Normalisations. Statistics are taken in float32, and `as_input` gives the result's dtype."""
 
 from __future__ import annotations
 
 import math
 
 from lazyml import ops
-from lazyml.nn.functional.operands import Sizes, widened
+from lazyml.nn.functional.operands import Sizes, as_input, beside, widened
 from lazyml.ops.arguments import as_shape
 from lazyml.ops.autocasting import in_full
-from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.creation import TensorLike, as_tensors, cast
+from lazyml.ops.matrices import vector_norm
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.composite import composite
 from lazyml.tensor.tensor import Tensor
 
 
 def mean_along(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return reduce(x, "add", axes) / math.prod(x.shape[axis] for axis in axes)
+    """It is 0 where there are no values, so that no NaN reaches a weight's gradient."""
+    return reduce(x, "add", axes) / max(math.prod(x.shape[axis] for axis in axes), 1)
 
 
 def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
@@ -25,7 +27,7 @@ def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
 
 def fitted(value: TensorLike, x: Tensor, shape: tuple[int, ...], trailing: int = 0) -> Tensor:
     """A weight, bias or statistic in the dtype of `x`, with `trailing` more axes of extent 1."""
-    tensor = as_tensor(value, x.device)
+    tensor = beside(value, x)
     if tensor.shape != shape:
         raise ValueError(
             f"an input of shape {x.shape} needs weights and statistics of shape {shape}, "
@@ -57,7 +59,8 @@ def layer_norm(
     bias: TensorLike = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    return _layer_norm(in_full(input), as_shape(normalized_shape), weight, bias, eps)
+    x = in_full(as_input(input, weight, bias))
+    return _layer_norm(x, as_shape(normalized_shape), weight, bias, eps)
 
 
 @composite
@@ -72,7 +75,7 @@ def _layer_norm(
 def rms_norm(
     input: TensorLike, normalized_shape: Sizes, weight: TensorLike = None, eps: float | None = None
 ) -> Tensor:
-    return _rms_norm(in_full(input), as_shape(normalized_shape), weight, eps)
+    return _rms_norm(in_full(as_input(input, weight)), as_shape(normalized_shape), weight, eps)
 
 
 @composite
@@ -99,7 +102,7 @@ def group_norm(
     bias: TensorLike = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    x, dtype = widened(in_full(input))
+    x, dtype = widened(in_full(as_input(input, weight, bias)))
     channels = channel_count(x)
     if num_groups < 1 or channels % num_groups:
         raise ValueError(f"{channels} channels do not split into {num_groups} groups")
@@ -111,16 +114,12 @@ def group_norm(
 def normalize(input: TensorLike, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
     """Scale each vector along `dim` to a `p`-norm of 1."""
     x, dtype = widened(in_full(input))
-    if p == math.inf:
-        return cast(x / ops.clip(ops.abs(x).max(dim, keepdims=True), eps), dtype)
-    total = (x * x if p == 2 else ops.abs(x) ** p).sum(dim, keepdims=True)
-    zero = total == 0  # where a root has no finite gradient
-    norm = ops.where(zero, 0, ops.where(zero, 1, total) ** (1 / p))
+    norm = vector_norm(x, axis=dim, keepdims=True, ord=p)
     return cast(x / ops.clip(norm, eps), dtype)
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    (first, dtype), (second, _) = widened(in_full(x1)), widened(in_full(x2))
+    (first, dtype), (second, _) = (widened(in_full(x)) for x in as_tensors(x1, x2))
     shape = ops.arguments.broadcast_shapes(first.shape, second.shape)
     first, second = (normalize(ops.broadcast_to(x, shape), 2, dim, eps) for x in (first, second))
     return cast((first * second).sum(dim), dtype)

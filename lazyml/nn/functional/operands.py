@@ -1,4 +1,4 @@
-"""What the functions of this package share: float32 inside, and numbers that are kernel text."""
+"""What the functions of this package share: their dtypes, and numbers that are kernel text."""
 
 from __future__ import annotations
 
@@ -7,20 +7,59 @@ from collections.abc import Sequence
 from lazyml.ir import dtypes, views
 from lazyml.ir.dtypes import DType
 from lazyml.ops.arguments import as_integers, is_sequence
-from lazyml.ops.creation import TensorLike, as_tensor, cast
+from lazyml.ops.autocasting import for_product
+from lazyml.ops.creation import TensorLike, as_tensor, as_tensors, asarray, cast, common_device
 from lazyml.tensor.aliasing import view_of
 from lazyml.tensor.building import constant
 from lazyml.tensor.gradients.table import Rule
 from lazyml.tensor.history import grad_enabled, own_record
+from lazyml.tensor.precision import autocast
 from lazyml.tensor.tensor import Tensor
 
 #: One value for all spatial axes, or one for each.
 Sizes = int | Sequence[int]
 
 
+def as_input(value: TensorLike, *parameters: TensorLike) -> Tensor:
+    """A layer's input, in the dtype of the first of its parameters that is a tensor of floats.
+
+    Half precision stays beside float32 parameters, and under autocast float32 stays beside half
+    precision. Without parameters, float64 becomes float32 on a device that cannot compute in it.
+    """
+    for parameter in parameters:
+        if isinstance(parameter, Tensor) and (dtype := parameter._node.dtype).is_float:
+            break
+    else:
+        x = value if isinstance(value, Tensor) else as_tensor(value, common_device(*parameters))
+        lacking = x.dtype is dtypes.float64 and x.dtype not in x.device.capabilities.dtypes
+        return cast(x, dtypes.float32) if lacking else x
+    if not isinstance(value, Tensor):
+        return asarray(value, dtype, device=parameter.device)
+    own = value._node.dtype
+    if own is dtype or (dtype is dtypes.float32 and own in dtypes.HALVES):
+        return value
+    is_mixed = own is dtypes.float32 and dtype in dtypes.HALVES and autocast.get() is not None
+    return value if is_mixed else cast(value, dtype)
+
+
+def product_operands(input: TensorLike, weight: TensorLike) -> tuple[Tensor, Tensor]:
+    """Both in the weight's dtype, or in that of autocast. Integer weights are promoted."""
+    if not isinstance(weight, Tensor):
+        input, weight = as_tensors(input, weight)
+    x, weight = for_product(as_input(input, weight)), for_product(weight)
+    dtype = weight._node.dtype
+    dtype = dtype if dtype.is_float else dtypes.promote(x.dtype, dtype)
+    return cast(x, dtype), cast(weight, dtype)
+
+
+def beside(value: TensorLike, x: Tensor) -> Tensor:
+    """A tensor as it is, and host data in the dtype of `x` and on its device."""
+    return value if isinstance(value, Tensor) else asarray(value, x.dtype, device=x.device)
+
+
 def widened(value: TensorLike) -> tuple[Tensor, DType]:
     """`value` in float32 or wider, and the dtype that a result made from it should have."""
-    x = as_tensor(value)
+    x = as_input(value)
     result = x.dtype if x.dtype.is_float else dtypes.float32
     return cast(x, dtypes.accumulator(result)), result
 

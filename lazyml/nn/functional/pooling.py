@@ -15,6 +15,7 @@ from lazyml.ir import dtypes, views
 from lazyml.ir.views import Shape, Span, Window
 from lazyml.nn.functional.operands import (
     Sizes,
+    as_input,
     batched,
     channels_first,
     channels_last,
@@ -24,7 +25,7 @@ from lazyml.nn.functional.operands import (
     widened,
     with_gradient,
 )
-from lazyml.ops.creation import TensorLike, as_tensor, cast, expand, iota
+from lazyml.ops.creation import TensorLike, cast, expand, iota
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.aliasing import view_of
 from lazyml.tensor.gradients.table import Gradients, Step, summed
@@ -88,7 +89,7 @@ class _Grid:
         return iota(shape, window.axis, like.device) * window.stride - self.padding[window.axis - 1]
 
 
-def _as_input(pooled: Tensor, x: Tensor) -> Tensor:
+def _like_input(pooled: Tensor, x: Tensor) -> Tensor:
     result = channels_first(pooled)
     return result if result.ndim == x.ndim else result[0]
 
@@ -122,7 +123,7 @@ def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
         within = place // math.prod(grid.size[window.axis :]) % window.size
         start = grid.coordinates(window, result)
         position = position * image.shape[window.axis] + start + within * window.dilation
-    return [result, position]
+    return [result, cast(position, dtypes.int64)]
 
 
 def _average_pool(
@@ -159,7 +160,7 @@ def _first_maximum(x: Tensor, axis: int) -> Tensor:
 
 
 def _adaptive(input: TensorLike, output_size: Any, rank: int, maximum: bool) -> Tensor:
-    x = as_tensor(input)
+    x = as_input(input)
     spatial = batched(x, rank).shape[2:]
     if ops.arguments.is_sequence(output_size) and len(output_size) == rank:
         pairs = zip(output_size, spatial, strict=True)
@@ -206,10 +207,10 @@ def _max(rank: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         """Each window's maximum; with `return_indices`, also where in its image that lies."""
-        x = as_tensor(input)
+        x = as_input(input)
         image = channels_last(batched(x, rank))
         grid = _Grid(image.shape, kernel_size, stride, padding, dilation, ceil_mode)
-        results = tuple(_as_input(part, x) for part in _max_pool(image, grid, return_indices))
+        results = tuple(_like_input(part, x) for part in _max_pool(image, grid, return_indices))
         return results if return_indices else results[0]
 
     return _named(max_pool, rank)
@@ -228,10 +229,10 @@ def _average(rank: int) -> Callable[..., Tensor]:
         """Each window's mean."""
         if divisor_override == 0:
             raise ValueError("divisor_override must not be zero")
-        x = as_tensor(input)
+        x = as_input(input)
         image = channels_last(batched(x, rank))
         grid = _Grid(image.shape, kernel_size, stride, padding, 1, ceil_mode)
-        return _as_input(_average_pool(image, grid, count_include_pad, divisor_override), x)
+        return _like_input(_average_pool(image, grid, count_include_pad, divisor_override), x)
 
     return _named(avg_pool, rank)
 

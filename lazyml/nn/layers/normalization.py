@@ -8,12 +8,12 @@ from lazyml.ir.dtypes import DTypeLike
 from lazyml.ir.views import Shape
 from lazyml.nn import functional as F
 from lazyml.nn import init
-from lazyml.nn.functional.operands import Sizes
+from lazyml.nn.functional.operands import Sizes, as_input
 from lazyml.nn.layers.linear import blank
 from lazyml.nn.module import Module
 from lazyml.nn.parameter import Parameter
 from lazyml.ops.arguments import as_shape
-from lazyml.ops.creation import TensorLike, as_tensor
+from lazyml.ops.creation import TensorLike
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.running import compute_with_next_step
 from lazyml.tensor.tensor import Tensor
@@ -125,8 +125,7 @@ class _BatchNorm(_Norm):
         statistics = {
             "running_mean": ops.zeros(num_features, dtype, device=device),
             "running_var": ops.ones(num_features, dtype, device=device),
-            # Not PyTorch's int64, which some devices lack.
-            "num_batches_tracked": ops.zeros((), dtypes.int32, device=device),
+            "num_batches_tracked": ops.zeros((), dtypes.int64, device=device),
         }
         for name, tensor in statistics.items():
             self.register_buffer(name, tensor if track_running_stats else None)
@@ -142,7 +141,7 @@ class _BatchNorm(_Norm):
         super().reset_parameters()
 
     def forward(self, input: TensorLike) -> Tensor:
-        x = as_tensor(input)
+        x = as_input(input, self.weight, self.running_mean)
         if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise ValueError(
                 f"{type(self).__name__} takes {' or '.join(map(str, self._ranks))} axes with "

@@ -9,9 +9,10 @@ from lazyml import ops
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.nn import functional as F
 from lazyml.nn.functional.noise import check_probability
+from lazyml.nn.functional.operands import as_input
 from lazyml.nn.layers.linear import blank, fill_uniform
 from lazyml.nn.module import Module
-from lazyml.ops.creation import TensorLike, as_tensor
+from lazyml.ops.creation import TensorLike
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.function import Function
 from lazyml.tensor.tensor import Tensor
@@ -82,7 +83,7 @@ class _Recurrence(Module):
         return (self._project(state[0], "hr" + suffix), *state[1:]) if self.proj_size else state
 
     def _input(self, input: TensorLike, ranks: tuple[int, int]) -> Tensor:
-        x = as_tensor(input, next(self.parameters()).device)
+        x = as_input(input, next(self.parameters()))
         if x.ndim not in ranks or x.shape[-1] != self.input_size:
             raise ValueError(
                 f"{type(self).__name__} takes {ranks[0]} or {ranks[1]} axes, the last of extent "
@@ -93,11 +94,11 @@ class _Recurrence(Module):
     def _initial(self, given: Any, leading: Sequence[int], x: Tensor) -> State:
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: self._state_count]
         shapes = [(*leading, width) for width in widths]
+        weight = next(self.parameters())
         if given is None:
-            dtype = next(self.parameters()).dtype
-            return tuple(ops.zeros(shape, dtype, device=x.device) for shape in shapes)
+            return tuple(ops.zeros(shape, weight.dtype, device=x.device) for shape in shapes)
         parts = given if isinstance(given, tuple | list) and len(shapes) > 1 else (given,)
-        state = tuple(as_tensor(part, x.device) for part in parts)
+        state = tuple(as_input(part, weight) for part in parts)
         if (found := [part.shape for part in state]) != shapes:
             raise ValueError(f"the state must have the shapes {shapes}, and has {found}")
         return state

@@ -12,6 +12,7 @@ from lazyml.ir.dtypes import DType, DTypeLike, accumulator
 from lazyml.nn import functional as F
 from lazyml.nn import init
 from lazyml.nn.functional.noise import check_probability
+from lazyml.nn.functional.operands import as_input
 from lazyml.nn.layers.activation import Dropout
 from lazyml.nn.layers.containers import ModuleList
 from lazyml.nn.layers.linear import Linear, blank
@@ -194,7 +195,7 @@ class _TransformerLayer(Module):
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
 
     def _blocks(self, input: TensorLike, *attentions: Callable[[Tensor], Tensor]) -> Tensor:
-        x = as_tensor(input, self.linear1.weight.device)
+        x = as_input(input, self.linear1.weight)
         for number, block in enumerate((*attentions, self._feed_forward), 1):
             norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
             x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))

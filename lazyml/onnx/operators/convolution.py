@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyml import ops
-from lazyml.ir import dtypes
 from lazyml.ir.node import Convolution
 from lazyml.ir.views import Shape, Window
 from lazyml.nn.functional.operands import widened
@@ -217,7 +216,7 @@ def _positions_of_maxima(x: Tensor, how: _Pooling, column_major: bool) -> Tensor
     places = how.over(ops.moveaxis(numbers, 1, -1), -1).flatten(x.ndim)
     best = ((values == values.max(-1, keepdims=True)) | ops.isnan(values)) & (places >= 0)
     first = ops.argmax(best, -1, keepdims=True)
-    return cast(ops.take_along_axis(places, first)[..., 0], dtypes.int64)
+    return ops.take_along_axis(places, first)[..., 0]
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

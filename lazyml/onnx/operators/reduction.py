@@ -60,7 +60,7 @@ def position(
 ) -> Tensor:
     find = ops.argmax if node.op == "ArgMax" else ops.argmin
     found = find(ops.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
-    return cast(x.shape[axis] - 1 - found if select_last_index else found, dtypes.int64)
+    return x.shape[axis] - 1 - found if select_last_index else found
 
 
 @operator("CumSum", "CumProd")

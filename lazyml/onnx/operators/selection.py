@@ -21,8 +21,7 @@ from lazyml.tensor.tensor import Tensor
 def top_k(
     x: Tensor, k: Static, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    values, indices = ops.topk(x, integer(k), axis, largest=bool(largest))
-    return values, cast(indices, dtypes.int64)
+    return ops.topk(x, integer(k), axis, largest=bool(largest))
 
 
 @operator("NonZero", sized_by_data=True)
@@ -43,7 +42,7 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
         order = ops.argsort(first)
         values, first, counts = ops.take(values, order, axis), first[order], counts[order]
         inverse = ops.argsort(order)[inverse]
-    return (values, *(cast(numbers, dtypes.int64) for numbers in (first, inverse, counts)))
+    return values, first, inverse, counts
 
 
 def _survivors(low: Tensor, high: Tensor, threshold: Tensor | float) -> Tensor:

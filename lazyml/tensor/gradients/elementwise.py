@@ -79,6 +79,11 @@ def _atan2(g: Tensor, step: Step, other: int) -> Tensor:
     return g * (step.input(other) / length / length)
 
 
+def _hypot(g: Tensor, step: Step, own: int) -> Tensor:
+    """At the origin it is 0, as a norm's is."""
+    return g * (step.input(own) / ops.where(step.output == 0, 1, step.output))
+
+
 def _copysign(g: Tensor, step: Step) -> Tensor:
     return g * ops.sign(step.input(0)) * ops.sign(step.output)
 
@@ -104,10 +109,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "minimum": (_extreme(0, ops.greater), _extreme(1, ops.greater)),
     "pow": (_pow_base, _pow_exponent),
     "atan2": (lambda g, step: _atan2(g, step, 1), lambda g, step: -_atan2(g, step, 0)),
-    "hypot": (
-        lambda g, step: g * (step.input(0) / step.output),
-        lambda g, step: g * (step.input(1) / step.output),
-    ),
+    "hypot": (lambda g, step: _hypot(g, step, 0), lambda g, step: _hypot(g, step, 1)),
     "remainder": (_same, lambda g, step: -g * ops.floor_divide(*step.inputs())),
     "fmod": (_same, lambda g, step: -g * ops.rint((step.input(0) - step.output) / step.input(1))),
     "floor_divide": (_zero, _zero),

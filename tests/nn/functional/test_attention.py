@@ -141,6 +141,9 @@ def test_an_offset_may_be_an_int_or_any_integer_tensor(rng):
             assert_close(attention(query, key, key, is_causal=True, query_offset=offset), wanted)
 
 
+HALF = lm.ones((2, 5, 4), lm.float16, device="numpy")
+
+
 @pytest.mark.parametrize(
     "changes, error, words",
     [
@@ -149,7 +152,7 @@ def test_an_offset_may_be_an_int_or_any_integer_tensor(rng):
         ({"query": np.ones(4)}, ValueError, "shapes"),
         ({"enable_gqa": False}, ValueError, "enable_gqa=True"),
         ({"query": np.ones((3, 3, 4))}, ValueError, "must divide"),
-        ({"query": np.ones((4, 3, 4), np.float16)}, TypeError, "float16, float32"),
+        ({"key": HALF, "value": HALF.float()}, TypeError, "float16 and float32"),
         ({"attn_mask": np.ones((3, 4), bool)}, ValueError, r"\(3, 4\) does not broadcast"),
         ({"attn_mask": np.ones((3, 5), np.int32)}, TypeError, "boolean or floating"),
         ({"dropout_p": 1.5}, ValueError, "1.5"),
