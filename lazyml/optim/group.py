@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from lazyml.tensor import tracing
@@ -22,17 +23,40 @@ def _store_items(group: ParamGroup, key: str, *items: Any) -> None:
     dict.__setitem__(group, key, items)
 
 
-class ParamGroup(dict[str, Any]):
+def _is_live(key: str, value: Any) -> bool:
+    return isinstance(value, float) or key in ("lr", "betas")
+
+
+class ParamGroup(tracing.Settings):
+    def fixed_keys(self) -> list[str]:
+        return [key for key, value in dict.items(self) if not _is_live(key, value)]
+
     def __getitem__(self, key: str) -> Any:
         value = _stored(self, key)
-        if (trace := tracing.active.get()) is None:
+        if (trace := tracing.active.get()) is None or not _is_live(key, value):
             return value
-        if isinstance(value, float) or key == "lr":
+        if trace.lends and type(value) is float:
             return tracing.current(_number, self, key, None)
-        if key == "betas":
+        if trace.lends and key == "betas" and type(value) is tuple:
             return tuple(tracing.current(_number, self, key, at) for at in range(len(value)))
-        trace.guards.item(self, key)
-        return value
+        if trace.tape.late or isinstance(value, list):  # the start of a call cannot vouch for it
+            trace.withheld = True
+            return value
+        return tracing.assumed(_stored, self, key)
+
+    # With these, a trace also sees what `dict(group)` and the like read.
+
+    def __iter__(self) -> Iterator[str]:
+        return dict.__iter__(self)
+
+    def items(self) -> Any:
+        return dict.items(self if tracing.active.get() is None else dict(self))
+
+    def values(self) -> Any:
+        return dict.values(self if tracing.active.get() is None else dict(self))
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else dict.setdefault(self, key, default)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self[key] if key in self else default

@@ -1,13 +1,12 @@
 """How the rest of lazyml cooperates with `lm.capture`. Outside a trace, all of this is inert.
 
-A replay runs no Python of the captured function. Host state that the function depends on must
-therefore be watched, and host work that it does must be declared as an effect.
+A replay runs no Python of the captured function. Host state that changes between replays must
+therefore be read through `current`, and host work that they repeat be declared as an `effect`.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,23 +17,44 @@ C = TypeVar("C", bound=type)
 
 #: The trace that this thread is making.
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
-watched_classes: list[type] = []
+watched_classes: set[type] = set()
 
 
 def watched(cls: C) -> C:
-    """Make recordings depend on the attributes that they read from instances of `cls`."""
-    watched_classes.append(cls)
+    """Make recordings depend on the attributes that lazyml's own code reads from its instances."""
+    watched_classes.add(cls)
     return cls
 
 
-@contextlib.contextmanager
-def outside() -> Iterator[None]:
-    """Run a block as if before the captured function was called, to set up state that lasts."""
-    token = active.set(None)
-    try:
-        yield
-    finally:
-        active.reset(token)
+class Settings(dict[str, Any]):
+    """A dict of which a recording only depends on some values. It reads the others afresh."""
+
+    def fixed_keys(self) -> list[str]:
+        raise NotImplementedError
+
+
+class outside:  # noqa: N801
+    """Run a block as if before the captured function was called, to set up state that lasts.
+
+    If Ctrl-C keeps the block from ending, the trace is still closed by the call that opened it.
+    """
+
+    __slots__ = ("_trace",)
+
+    def __enter__(self) -> None:
+        self._trace = trace = active.get()
+        if trace is not None:
+            active.set(None)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._trace is not None and not self._trace.ended:
+            active.set(self._trace)
+
+
+def give_up(reason: str) -> None:
+    """Say that a replay could not repeat what follows. The call goes on as a plain one."""
+    if (trace := active.get()) is not None:
+        trace.give_up(reason)
 
 
 def effect(function: Callable[..., object], *args: Any) -> None:

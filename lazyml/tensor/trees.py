@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 #: None for a leaf. Otherwise the container's type, its keys if it has any, and its items' layouts.
@@ -23,21 +24,52 @@ def _family(kind: type) -> str | None:
     return "fields" if dataclasses.is_dataclass(kind) and not callable_kind else None
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Layout:
-    """Append the leaves of `tree` to `leaves`. The layout that is returned can be hashed."""
+def is_flat(items: tuple[Any, ...]) -> bool:
+    return not any(map(_family, map(type, items)))
+
+
+def flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], Any] | None = None) -> Layout:
+    """Append the leaves of `tree` to `leaves`. The layout that is returned can be hashed.
+
+    `is_leaf` is asked of each container.
+    """
     kind: type = type(tree)
     family = _family(kind)
-    if family is None:
+    if family is None or (is_leaf is not None and is_leaf(tree)):
         leaves.append(tree)
         return None
     keys, items = None, tree
     if family == "mapping":
         keys, items = tuple(tree), tree.values()
     elif family == "fields":
-        names = (field.name for field in dataclasses.fields(tree))
-        keys = tuple(dict.fromkeys((*names, *getattr(tree, "__dict__", ()))))
+        keys = _field_names(tree)
         items = [getattr(tree, name) for name in keys]
-    return kind, keys, tuple([flatten(item, leaves) for item in items])
+    return kind, keys, tuple([flatten(item, leaves, is_leaf) for item in items])
+
+
+def _field_names(tree: Any) -> tuple[str, ...]:
+    names = (field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name))
+    return tuple(dict.fromkeys((*names, *getattr(tree, "__dict__", ()))))
+
+
+def swap_leaves(tree: Any, swap: Callable[[Any], Any]) -> Any:
+    """Put `swap(leaf)` in the place of each leaf. Only tuples are made anew, where they must be."""
+    kind: Any = type(tree)
+    family = _family(kind)
+    if family is None:
+        return swap(tree)
+    if family == "fields":
+        for name in _field_names(tree):
+            old = getattr(tree, name)
+            if (new := swap_leaves(old, swap)) is not old:
+                object.__setattr__(tree, name, new)
+    elif not isinstance(tree, tuple):
+        for key, old in list(tree.items() if family == "mapping" else enumerate(tree)):
+            if (new := swap_leaves(old, swap)) is not old:
+                tree[key] = new
+    elif any(map(operator.is_not, items := [swap_leaves(item, swap) for item in tree], tree)):
+        return tuple.__new__(kind, items)
+    return tree
 
 
 def unflatten(layout: Layout, leaves: Iterator[Any]) -> Any:

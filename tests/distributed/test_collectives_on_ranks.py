@@ -96,6 +96,7 @@ def check_a_captured_function_exchanges_at_every_replay(rank, size):
         total, largest = step(lm.full((2, 2), float(n * rank)))
         assert_same(total, np.full((2, 2), 4 * n * sum(range(size)), np.float32))
         assert not rank or largest[0, 0].item() == n * (size - 1) + 1 + 2 * size
-    assert step.record_count == 1
-    with pytest.raises(lm.CaptureError, match="only call all_reduce"):
-        lm.capture(dist.broadcast)(lm.ones(2))
+    assert (step.record_count, step.replay_count) == (1, 3)
+    broadcast = lm.capture(dist.broadcast)
+    for n in range(4):
+        assert broadcast(lm.full(2, n + rank)).tolist() == [n, n]

@@ -140,8 +140,13 @@ def test_what_cannot_be_split_is_refused(hosts):
     model = dist.DataParallel(Reader(), hosts)
     with pytest.raises(ValueError, match=r"one length there; these have \[2, 3\]"):
         model(lm.zeros((2, 3), lm.int32), 1, extra={"noise": lm.zeros((3, 4))})
-    with pytest.raises(lm.CaptureError, match="MPI rank"):
-        lm.capture(dist.DataParallel(nn.ReLU(), hosts))(lm.ones(2))
+
+
+def test_a_captured_wrapper_runs_its_python(hosts):
+    captured = lm.capture(dist.DataParallel(nn.ReLU(), hosts))
+    assert [captured(lm.asarray([-1.0, n])).tolist() for n in range(4)] == [
+        [0, n] for n in range(4)
+    ]
 
 
 def test_the_buffers_are_those_of_the_first_replica_whether_written_or_assigned():

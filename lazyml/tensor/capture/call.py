@@ -2,109 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lazyml.errors import CaptureError
-from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Op
-from lazyml.ops.creation import asarray, common_device
-from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
 from lazyml.tensor import precision, trees
-from lazyml.tensor.capture.tape import Live
-from lazyml.tensor.capture.trace import Trace
+from lazyml.tensor.capture.reach import is_value
 from lazyml.tensor.history import grad_enabled
 from lazyml.tensor.tensor import Tensor
 
-_VALUES = (int, str, bytes, type(None), np.generic, DType, Device, type)
+_FLOATS = frozenset({float, np.float16, np.float32, np.float64})
+_SIMPLE = frozenset({int, bool, str, type(None)})
 
 
-class _ByIdentity:
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and other.value is self.value
+def modes() -> tuple[Any, ...]:
+    return grad_enabled.get(), precision.autocast.get(), get_device()
 
 
-def _as_key(value: Any) -> Hashable:
-    if isinstance(value, slice):
-        return slice, *map(_as_key, (value.start, value.stop, value.step))
-    if isinstance(value, set | bytearray):
-        return type(value), (frozenset if isinstance(value, set) else bytes)(value)
-    return (type(value), value) if isinstance(value, Hashable) else _ByIdentity(value)
+def value_key(value: Any) -> Any:
+    """Equal for arguments that are as good as each other. None if one is only itself."""
+    kind = type(value)
+    if kind is slice or kind is set or kind is frozenset:
+        parts = (value.start, value.stop, value.step) if kind is slice else tuple(value)
+        keys = tuple(map(value_key, parts))
+        return None if None in keys else (kind, keys)
+    if kind is np.ndarray and not value.shape and not value.dtype.hasobject:
+        return kind, value.dtype, value.tobytes()
+    if kind is bytearray:
+        return kind, bytes(value)
+    if kind in _FLOATS or kind is complex or kind is range:
+        return kind, repr(value)
+    return (kind, value) if is_value(value) else None
 
 
 class Call:
-    """Calls with equal keys differ only in the data of their tensors, and in their floats."""
+    """Calls with equal keys differ only in the data of their tensors, arrays and floats."""
 
-    __slots__ = ("_layout", "_leaves", "arrays", "floats", "has_views", "key", "tensors")
+    __slots__ = ("key", "leaves", "objects", "places", "tensors", "values")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        leaves: list[Any] = []
-        self._layout = layout = trees.flatten((args, kwargs) if kwargs else (args,), leaves)
-        self._leaves = leaves
-        self.floats: list[float] = []
-        #: The tensors that stand for NumPy arrays.
-        self.arrays: list[Tensor] = []
-        self.has_views = False
+        self.leaves: Sequence[Any] = args
+        layout = None
+        if kwargs or not trees.is_flat(args):
+            self.leaves = []
+            layout = trees.flatten((args, kwargs), self.leaves)
+        key = [layout, *modes()]
+        #: The floats and arrays, and their places among the leaves.
+        self.values: list[Any] = []
+        self.places: list[int] = []
+        #: The arguments that count by their identity and their state.
+        self.objects: list[Any] = []
         numbers: dict[Tensor, int] = {}
-        key: list[Any] = [layout, grad_enabled.get(), precision.autocast.get(), get_device()]
-        for at, leaf in enumerate(leaves):
-            if not isinstance(leaf, Tensor):
-                if isinstance(leaf, float):
-                    self.floats.append(leaf)
-                    key.append(type(leaf))
-                    continue
-                if not isinstance(leaf, np.ndarray | np.floating):
-                    key.append(_as_key(leaf))
-                    continue
-                leaf = leaves[at] = asarray(leaf, device=common_device(*leaves))
-                self.arrays.append(leaf)
-            node = leaf.node
-            self.has_views |= leaf._alias is not None
-            number = numbers.setdefault(leaf, len(numbers))
-            form = node.arg if node.op is Op.DEQUANTIZE else node.op is Op.SCALAR
-            key.append((number, node.shape, node.dtype, leaf._device, type(leaf._history), form))
+        for at, leaf in enumerate(self.leaves):
+            kind = type(leaf)
+            if kind is Tensor:
+                key.append(_tensor_key(leaf, numbers))
+            elif kind in _SIMPLE:
+                key.append((kind, leaf))
+            elif kind in _FLOATS or (kind is np.ndarray and _is_data(leaf)):
+                key.append(kind if kind in _FLOATS else (kind, leaf.shape, leaf.dtype))
+                self.values.append(leaf)
+                self.places.append(at)
+            elif (known := value_key(leaf)) is not None:
+                key.append(known)
+            else:
+                self.objects.append(leaf)
+                attributes = object.__getattribute__(leaf, "__dict__") if _has_dict(kind) else None
+                key.append((id(kind), id(leaf), id(attributes)))
+        #: The tensors, with all that aliases among them are derived from.
         self.tensors = list(numbers)
         self.key = tuple(key)
 
-    def trace(self, function: Callable[..., Any], trace: Trace, varying: Collection[int]) -> Any:
-        """Call `function` inside the trace. The floats in `varying` can change between replays."""
-        stand_ins = {tensor: _stand_in(tensor, trace) for tensor in self.tensors}
-        floats = (Live(trace.tape, at) for at in range(len(self.floats)))
-        given = []
-        for leaf in self._leaves:
-            if isinstance(leaf, Tensor):
-                leaf = stand_ins[leaf]
-            elif isinstance(leaf, float):
-                live = next(floats)
-                leaf = live if live.register in varying else live.fixed()
-            elif not isinstance(leaf, _VALUES):
-                trace.guards.attributes(leaf)
-            given.append(leaf)
-        args, *kwargs = tree = trees.unflatten(self._layout, iter(given))
-        with trace.running():
-            result = function(*args, **(kwargs[0] if kwargs else {}))
-        after: list[Any] = []
-        if trees.flatten(tree, after) != self._layout or [*map(id, after)] != [*map(id, given)]:
-            raise CaptureError(
-                "a captured function changed a list, dict or dataclass that it was given, which a "
-                "replay cannot do. Return the new value, or write in place: tensor[...] = value"
-            )
-        return result
+
+def _has_dict(kind: type) -> bool:
+    return bool(kind.__dictoffset__) and not issubclass(kind, type)
 
 
-def _stand_in(tensor: Tensor, trace: Trace) -> Tensor:
-    """A view is passed as a tensor of its own, since the next call's may be another slice."""
-    if tensor._alias is not None:
-        view, tensor = tensor, tensor._snapshot()
-        tensor._history = view._history
-    trace.adopt(tensor, Op.SCALAR if tensor._node.op is Op.SCALAR else Op.BUFFER)
-    return tensor
+def _is_data(array: Any) -> bool:
+    return bool(array.shape) and not array.dtype.hasobject
+
+
+def _tensor_key(tensor: Tensor, numbers: dict[Tensor, int]) -> Any:
+    """An alias is its base and the way from it. Where a slice starts is an argument too."""
+    number = numbers.setdefault(tensor, len(numbers))
+    alias, node = tensor._alias, tensor._node
+    if alias is None:
+        form = node.arg if node.op is Op.DEQUANTIZE else node.op is Op.SCALAR
+        return number, node.shape, node.dtype, tensor._device, type(tensor._history), form
+    key: list[Any] = [
+        number,
+        alias.strides,
+        alias.tracked,
+        alias.detached and type(tensor._history),
+    ]
+    path = alias.path
+    while path is not None:
+        key += (path.view, *[_tensor_key(offset, numbers) for offset in path.offsets])
+        path = path.before
+    return *key, _tensor_key(alias.base, numbers)

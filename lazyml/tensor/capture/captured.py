@@ -1,47 +1,40 @@
-"""A captured function: keeps recordings, and decides at each call whether one can be trusted.
+"""A captured function: decides at each call whether to replay, to trace, or simply to call.
 
-A recording is replayed only after a second call has traced the same work from the same host data.
-Every call runs the function's Python at most once, so tracing twice repeats none of its effects.
+A trace becomes a recording when the state was guarded for all the code that it ran, and an earlier
+trace did the same work. Every call runs the function's Python at most once.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import warnings
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
 
 from lazyml.errors import CaptureError
 from lazyml.runtime import settings
-from lazyml.runtime.launcher import Launcher
 from lazyml.runtime.lock import lock
 from lazyml.tensor import tracing
+from lazyml.tensor.capture.attempt import Attempt
 from lazyml.tensor.capture.call import Call
-from lazyml.tensor.capture.recorder import Recorder
+from lazyml.tensor.capture.names import Name
+from lazyml.tensor.capture.observer import Code, can_observe
+from lazyml.tensor.capture.recorder import Fingerprint
 from lazyml.tensor.capture.recording import Recording
+from lazyml.tensor.capture.refusal import Refusal, refusal_here
+from lazyml.tensor.capture.shelf import MAX_RECORDINGS, Family, Shelf
 from lazyml.tensor.capture.tape import same
-from lazyml.tensor.capture.trace import Trace, line_of
 from lazyml.tensor.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_RECORDINGS = 64
 _has_check = settings.watcher("CHECK")
-
-
-@dataclass
-class _Family:
-    """The recordings for one key, the most recent first."""
-
-    floats: list[float]
-    recordings: list[Recording] = field(default_factory=list)
-    #: The float arguments that have been seen with more than one value.
-    varying: set[int] = field(default_factory=set)
+_has_debug = settings.watcher("DEBUG")
 
 
 class Captured(Generic[P, R]):
@@ -52,162 +45,153 @@ class Captured(Generic[P, R]):
             raise TypeError(f"lm.capture takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._families: dict[Hashable, _Family] = {}
-        #: Every recording with its key, the least recently used first.
-        self._recent: OrderedDict[Recording, Hashable] = OrderedDict()
-        self._misses = 0
-        #: How many different recordings have been made.
-        self.record_count = 0
+        name = getattr(function, "__qualname__", type(function).__name__)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        place = (code.co_filename, code.co_firstlineno) if code else refusal_here("")[1:]
+        self._name = Name(name, *place)
+        self._shelf = Shelf()
+        #: The code that the last trace ran, and whether nothing was found against it.
+        self._code: Code | None = None
+        self._is_trusted = False
+        self._in_a_row = 0
+        #: How many different recordings have been made, and how many calls were replays.
+        self.record_count = self.replay_count = 0
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def reset(self) -> None:
-        """Forget all recordings, as is needed after a change that capture cannot see."""
+        """Forget all recordings, and so free what they hold."""
         with lock:
-            self._families.clear()
-            self._recent.clear()
+            self._shelf, self._code = Shelf(), None
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if tracing.active.get() is not None:
             return self._function(*args, **kwargs)
         with lock:
-            call = Call(args, kwargs)
-            family, earlier = self._families.get(call.key), None
+            call, shelf, checked = Call(args, kwargs), self._shelf, None
+            family = shelf.families.get(call.key)
             for recording in family.recordings if family else ():
-                registers = recording.tape.start(call.floats)
-                if registers is None or (inputs := recording.inputs_for(call.tensors)) is None:
+                if (inputs := recording.conditions.inputs_for(call.tensors)) is None:
                     continue
-                self._recent.move_to_end(recording)
-                self._misses = 0
-                if not _can_replay(recording, call):
-                    earlier = recording
+                if (registers := recording.program.start(call.values)) is None:
+                    continue
+                if _has_check() and settings.level("CHECK"):
+                    checked = recording
                     break
-                if call.has_views:
-                    recording.check_views(inputs, len(call.tensors))
-                recording.repeat_effects(registers)
-                return recording.run(inputs, registers)[0]  # type: ignore[no-any-return]
-            family = family or _Family(call.floats)
-            if earlier is None:
-                pairs = enumerate(zip(family.floats, call.floats, strict=True))
-                family.varying.update(at for at, pair in pairs if not same(*pair))
-        return self._trace(call, family, earlier)  # type: ignore[no-any-return]
+                recording.used, self._in_a_row = next(shelf.clock), 0
+                recording.replays += 1
+                family.patience.replays += 1  # type: ignore[union-attr]
+                shelf.patience.replays += 1
+                self.replay_count += 1
+                return recording.run(inputs, registers)  # type: ignore[no-any-return]
+            family = self._family_to_trace(call, family, checked is not None)
+        if family is None:
+            return self._function(*args, **kwargs)
+        return self._trace(args, kwargs, call, family, checked)  # type: ignore[no-any-return]
 
-    def _trace(self, call: Call, family: _Family, earlier: Recording | None) -> Any:
-        varying = earlier.varying if earlier else frozenset(family.varying)
-        recording, others, leaked = _record(self._function, call, varying)
-        inputs = call.tensors + others
-        if any(inputs[at] is array for at, _ in recording.writes for array in call.arrays):
-            raise CaptureError(f"{self._name} writes to a NumPy argument; pass it a tensor instead")
-        if call.has_views:
-            recording.check_views(inputs, len(call.tensors))
+    def _family_to_trace(self, call: Call, family: Family | None, forced: bool) -> Family | None:
+        """None if this call had better be a plain one."""
+        shelf = self._shelf
+        if not (forced or (family.patience if family else shelf.patience).allows_trace()):
+            self._explain((family and family.refusal) or "tracing it has not paid of late")
+            return None
+        if not can_observe():
+            self._explain("a profiler is running that could not be put back")
+            return None
+        if any(_is_tracked_view(tensor) for tensor in call.tensors):
+            self._explain("an argument is a view that requires a gradient")
+            return None
+        if family is None:
+            floats = [None if type(x) is np.ndarray else x for x in call.values]
+            family = shelf.add_family(call.key, Family(floats))
+        pairs = enumerate(zip(family.floats, call.values, strict=True))
+        family.varying.update(at for at, pair in pairs if not same(*pair))
+        return family
+
+    def _trace(
+        self, args: Any, kwargs: Any, call: Call, family: Family, checked: Recording | None
+    ) -> Any:
+        def is_wanted(fingerprint: Fingerprint) -> bool:
+            return not checked and any(map(fingerprint.agrees, list(family.candidates)))
+
         with lock:
-            if earlier is None or not self._confirms(recording, earlier, call):
-                self._keep(recording, family, call)
-            result, tensors = recording.run(inputs, recording.tape.registers)
-        for kept, computed in zip(reversed(leaked), reversed(tensors), strict=False):
-            kept._node = computed._node
-            if not kept.is_leaf:
-                kept._history = computed._history
+            why = _has_debug() and _why_not(family)
+            self._shelf.drop_outdated()
+        expected = self._code if family.code is None else family.code
+        attempt = Attempt(self._function, self._name, call, expected, self._is_trusted)
+        try:
+            result = attempt.run(args, kwargs, family.varying, is_wanted)
+        except Exception as error:
+            attempt.refusal = Refusal(f"it raises {type(error).__name__}", *self._name[1:3])
+            raise
+        finally:
+            with lock:
+                self._learn(attempt, family, expected, counts=checked is None)
+            self._explain(attempt.refusal or why or "")
+        if checked and attempt.fingerprint and not checked.fingerprint.agrees(attempt.fingerprint):
+            raise CaptureError(f"a replay of {self._name.text} would differ from its Python")
         return result
 
-    def _confirms(self, new: Recording, old: Recording, call: Call) -> bool:
-        """Whether two traces agree. If not, the new one is to be kept, or this raises."""
-        changed = [at for at, ref in old.unproven.items() if ref() is not call.tensors[at]]
-        closed = {at: x for at in changed if (x := old.unproven[at]()) in new.closed_set}
-        if closed:
-            old.pinned |= closed
-            return False
-        if old.leaks and new.leaks:
-            raise CaptureError(
-                f"{self._name} keeps a tensor that it made, in a variable, list or attribute, "
-                "which a replay cannot do. Return it, or write in place: tensor[...] = value"
-            )
-        first, second = old.fingerprint, new.fingerprint
-        if first.work != second.work or not same(first.host, second.host):
-            if old.confirmed or old.disagreements:
-                raise CaptureError(
-                    f"{self._name} did other work, or used other tensors, than at its last call "
-                    "with such arguments. Pass what changes as an argument"
-                )
-            # A first call often sets things up, so one disagreement is forgiven.
-            new.disagreements = 0 if old.leaks else 1
-            self._forget(old)
-            return False
-        for (before, _), (after, origin) in zip(first.data, second.data, strict=True):
-            if not same(before, after):
-                where = f"that it uses at {line_of(origin)}" if origin else "that it returns"
-                raise CaptureError(
-                    f"{self._name} makes host data that differs between calls: a value {where}. "
-                    "A replay would repeat one value. Pass it as an argument, or use lm.random"
-                )
-        for at in changed:
-            del old.unproven[at]
-        old.confirmed = True
-        if old.launcher and old.launcher.executable.specialise_after:
-            new.launcher = old.launcher = Launcher(old.launcher.plan, old.device, specialise=True)
-        return True
+    def _learn(self, attempt: Attempt, family: Family, expected: Code | None, counts: bool) -> None:
+        # Code that only ran once, to set something up, must not go on ruling replays out.
+        if attempt.refusal or family.code is None or family.refusal:
+            family.code = attempt.code
+        elif not attempt.is_covered:
+            family.code = {**(expected or {}), **attempt.code}
+        self._code, self._is_trusted = family.code, attempt.refusal is None
+        family.refusal, fingerprint = attempt.refusal, attempt.fingerprint
+        if not counts:
+            return
+        is_promising = not (attempt.refusal or attempt.recording or family.was_promising)
+        family.was_promising = is_promising
+        family.patience.spend(2 if attempt.refusal else 1, is_promising)
+        self._shelf.patience.spend(1)
+        if fingerprint is None:
+            return
+        earlier = [x for x in family.candidates if x.agrees(fingerprint)]
+        if attempt.recording:
+            self._shelf.add(family, attempt.recording)
+            for candidate in earlier:
+                family.candidates.remove(candidate)
+        elif not earlier:
+            family.candidates.append(fingerprint)
+            self._count_recording()
 
-    def _keep(self, recording: Recording, family: _Family, call: Call) -> None:
-        recording.unproven = dict(enumerate(map(weakref.ref, call.tensors)))
-        self._families.setdefault(call.key, family).recordings.insert(0, recording)
-        self._recent[recording] = call.key
-        if len(self._recent) > MAX_RECORDINGS:
-            self._forget(next(iter(self._recent)))
+    def _count_recording(self) -> None:
         self.record_count += 1
-        self._misses += 1
-        if self._misses == MAX_RECORDINGS:
+        self._in_a_row += 1
+        if self._in_a_row == MAX_RECORDINGS:
             warnings.warn(
-                f"{self._name} has been recorded {self._misses} times in a row, so capturing it "
-                "gains nothing. A shape, an integer or an attribute changes at every call",
+                f"{self._name.text} has been recorded {MAX_RECORDINGS} times in a row, so "
+                "capturing it gains nothing. A shape, an integer or other state keeps changing",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
 
-    def _forget(self, recording: Recording) -> None:
-        if (key := self._recent.pop(recording, None)) is not None:
-            recordings = self._families[key].recordings
-            recordings.remove(recording)
-            if not recordings:
-                del self._families[key]
+    def _explain(self, why: Any) -> None:
+        if _has_debug():
+            why = why if isinstance(why, Refusal) else Refusal(why, *self._name[1:3])
+            settings.debug(1, f"{self._name.text} did not replay: {why}")
 
 
-def _can_replay(recording: Recording, call: Call) -> bool:
-    if not recording.confirmed or (_has_check() and settings.level("CHECK")):
-        return False
-    for at, reference in recording.unproven.items():
-        # A tensor that has died cannot be one that the function closes over.
-        if (tensor := reference()) is not None and tensor is not call.tensors[at]:
-            return False
-    return True
+def _is_tracked_view(tensor: Tensor) -> bool:
+    """A trace would derive it again, and the caller may hold on to its present history."""
+    return tensor._alias is not None and not tensor._alias.detached and tensor.requires_grad
 
 
-def _record(
-    function: Callable[..., Any], call: Call, varying: frozenset[int]
-) -> tuple[Recording, list[Tensor], list[Tensor]]:
-    """A recording, this call's inputs past its arguments, and the tensors that leaked."""
-    trace = Trace(call.floats)
-    recorder = Recorder(trace, len(call.tensors))
-    try:
-        try:
-            result = call.trace(function, trace, varying)
-            with trace.running():
-                recorder.collect(result)
-            del result
-        finally:
-            trace.guards.close()
-            trace.restore()
-        recording, others = recorder.finish()
-    finally:
-        trace.tape.open = False
-    recording.varying = varying
-    return recording, others, recorder.leaked
+def _why_not(family: Family) -> Refusal | str:
+    """Why the latest recording of a family does not serve this call."""
+    if not family.recordings:
+        return "it is being recorded" if family.code else "such arguments are new to it"
+    if change := family.recordings[0].conditions.guards.change():
+        return Refusal(f"`{change.name.text}` has changed", change.name.file, change.name.line)
+    return "a float that it depends on has changed, or the form or the `grad` of a tensor"
 
 
 def capture(function: Callable[P, R]) -> Captured[P, R]:
     """Record a function's work, and replay it in one submission with no Python per operation.
 
-    The result gives what the plain function gives, or raises CaptureError.
+    The result gives what the plain function gives. Where a replay might not, it runs the Python.
     """
     return Captured(function)

@@ -1,161 +1,131 @@
-"""The state of Python objects that a recording depends on.
+"""The Python state that a recording depends on, and the check that it is unchanged.
 
-While any thread is tracing, the watched classes, `nn.Module` among them, report the attributes that
-are read and written. At other times they carry no hooks and cost nothing.
+Every replay pays for that check, so the state is kept in parallel lists that `map` goes through,
+and no Python runs per item.
 """
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
+import itertools
 import operator
-import threading
-import types
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
-from lazyml.tensor import tracing, trees
-from lazyml.tensor.capture.tape import Live, same
+from lazyml.tensor.capture.names import Name
+from lazyml.tensor.capture.tape import same
 
-#: A larger container is taken for data, a vocabulary say, and only its length is checked.
-_MAX_ITEMS = 4096
-_MAPPINGS = (dict, OrderedDict, defaultdict)
+#: Stands for an entry or an attribute that is not there.
+MISSING: Any = type("Missing", (), {})()
+
+_is = operator.is_
+_chained = itertools.chain.from_iterable
 
 
-def _instance_dict(instance: Any) -> dict[str, Any]:
-    return object.__getattribute__(instance, "__dict__")  # type: ignore[no-any-return]
+class Change(NamedTuple):
+    #: The name through which the function reaches what has changed.
+    name: Name
+    before: Any
+
+
+class _Readings:
+    """Calls of one function, each with the object that it gave when the guard was made."""
+
+    def __init__(self, read: Callable[..., Any], arity: int) -> None:
+        self.read = read
+        self.columns: list[list[Any]] = [[] for _ in range(arity)]
+        self.values: list[Any] = []
+        self.names: list[Name] = []
+
+    def add(self, name: Name, *arguments: Any) -> Any:
+        for column, argument in zip(self.columns, arguments, strict=True):
+            column.append(argument)
+        self.values.append(self.read(*arguments))
+        self.names.append(name)
+        return self.values[-1]
+
+    def now(self) -> Iterator[Any]:
+        return map(self.read, *self.columns)
+
+
+def _call(function: Callable[[Any], Any], argument: Any) -> Any:
+    return function(argument)
 
 
 class Guards:
-    """Kept as parallel lists, so that checking them runs no Python per item."""
-
     def __init__(self) -> None:
-        self._dicts: list[dict[Any, Any]] = []
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
-        self._sized: list[Any] = []
-        self._lengths: list[int] = []
-        self._lists: list[tuple[list[Any], list[Any]]] = []
-        self._seen: set[Any] = set()
-        #: The attributes that the function sets, with the last value of each.
-        self.assignments: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+        self._entries = _Readings(dict.get, 3)
+        self._attributes = _Readings(getattr, 3)
+        self._types = _Readings(type, 1)
+        self._lengths = _Readings(len, 1)
+        self._probes = _Readings(_call, 2)
+        #: Live collections, and all their items in one row.
+        self._collections: list[Collection[Any]] = []
+        self._items: list[Any] = []
+        self._item_names: list[Name] = []
 
-    def item(self, mapping: dict[Any, Any], key: Any) -> None:
-        """Depend on one entry of a dict, and on what is in that entry."""
-        if (id(mapping), key) not in self._seen:
-            self._seen.add((id(mapping), key))
-            value = dict.get(mapping, key)
-            self._dicts.append(mapping)
-            self._keys.append(key)
-            self._values.append(value)
-            self.contents(value)
+    def __len__(self) -> int:
+        return len(self._items) + len(self._entries.values)
 
-    def contents(self, value: Any) -> None:
-        kind = type(value)
-        if kind is tuple:
-            for item in value[:_MAX_ITEMS]:
-                self.contents(item)
-        elif (kind is list or kind in _MAPPINGS) and id(value) not in self._seen:
-            self._seen.add(id(value))
-            self._sized.append(value)
-            self._lengths.append(len(value))
-            if len(value) <= _MAX_ITEMS and kind is list:
-                self._lists.append((value, value.copy()))
-                self.contents(tuple(value))
-            elif len(value) <= _MAX_ITEMS:
-                for key in value:
-                    self.item(value, key)
-        elif kind is types.SimpleNamespace or dataclasses.is_dataclass(kind):
-            self.attributes(value)
+    def entry(self, mapping: dict[Any, Any], key: Any, name: Name) -> Any:
+        return self._entries.add(name, mapping, key, MISSING)
 
-    def attributes(self, instance: Any) -> None:
-        """Depend on all attributes of an object, unless it reports those that are read."""
-        if not issubclass(type(instance), tuple(tracing.watched_classes)):
-            self.contents(getattr(instance, "__dict__", None))
+    def attribute(self, owner: Any, attribute: str, name: Name) -> Any:
+        """For attributes of Python's own types, whose reading runs no code."""
+        return self._attributes.add(name, owner, attribute, MISSING)
 
-    def on_read(self, instance: Any, name: str) -> None:
-        attributes = _instance_dict(instance)
-        if name == "__dict__":
-            self.contents(attributes)
-        elif (id(instance), name) not in self.assignments:
-            on_class = getattr(type(instance), name, None)
-            if name in attributes or not (callable(on_class) or isinstance(on_class, property)):
-                self.item(attributes, name)
+    def type_of(self, instance: Any, name: Name) -> None:
+        self._types.add(name, instance)
 
-    def close(self) -> None:
-        self._seen.clear()
-        for instance, name, value in self.assignments.values():
-            if type(value) is Live:
-                setattr(instance, name, value.value)
-            else:
-                leaves: list[Any] = []
-                trees.flatten(value, leaves)
-                for leaf in leaves:
-                    if type(leaf) is Live:
-                        leaf.fixed()
+    def length(self, collection: Collection[Any], name: Name) -> None:
+        self._lengths.add(name, collection)
+
+    def items(self, collection: Collection[Any], name: Name) -> list[Any]:
+        """Depend on all that a built-in collection, or a view of a dict, has in it."""
+        items = list(collection)
+        self.length(collection, name)
+        self._collections.append(collection)
+        self._items += items
+        self._item_names += [name] * len(items)
+        return items
+
+    def probe(self, function: Callable[[Any], Any], argument: Any, name: Name) -> Any:
+        """Depend on the value that a function gives. This is the slow way."""
+        return self._probes.add(name, function, argument)
 
     def hold(self) -> bool:
-        if not all(map(operator.is_, map(dict.get, self._dicts, self._keys), self._values)):
-            values = list(map(dict.get, self._dicts, self._keys))
-            # A list or a dict is watched by identity, so an equal one does not do.
-            if not all(
-                new is old or (type(new) is not list and same(new, old))
-                for new, old in zip(values, self._values, strict=True)
+        entries, attributes, kinds = self._entries, self._attributes, self._types
+        lengths, probes = self._lengths, self._probes
+        try:
+            if (
+                all(map(_is, map(dict.get, *entries.columns), entries.values))
+                and all(map(_is, map(getattr, *attributes.columns), attributes.values))
+                and list(map(len, *lengths.columns)) == lengths.values
+                and all(map(_is, _chained(self._collections), self._items))
+                and list(map(type, *kinds.columns)) == kinds.values
             ):
-                return False
-            self._values = values
-        if list(map(len, self._sized)) != self._lengths:
+                return not probes.values or all(map(same, probes.now(), probes.values))
+        except (ValueError, RuntimeError):  # an emptied cell, or another thread's change
             return False
-        for now, then in self._lists:
-            if not all(map(operator.is_, now, then)) and not same(now, then):
-                return False
-        return True
+        return self.change() is None
+
+    def change(self) -> Change | None:
+        return next(self.changes(), None)
+
+    def changes(self) -> Iterator[Change]:
+        """A value that has given way to an equal one has not changed."""
+        for readings in (self._entries, self._attributes, self._lengths, self._types, self._probes):
+            yield from _compare(readings.now(), readings.values, readings.names)
+        if list(map(len, *self._lengths.columns)) == self._lengths.values:
+            yield from _compare(_chained(self._collections), self._items, self._item_names)
 
 
-def _reading(lookup: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    def hook(self: Any, name: str) -> Any:
-        if (trace := tracing.active.get()) is not None:
-            trace.guards.on_read(self, name)
-        return lookup(self, name)
-
-    return hook
-
-
-def _writing(assign: Callable[[Any, str, Any], None]) -> Callable[[Any, str, Any], None]:
-    def hook(self: Any, name: str, value: Any) -> None:
-        trace = tracing.active.get()
-        is_property = isinstance(getattr(type(self), name, None), property)
-        if trace is None or is_property:  # a setter is traced like any other code
-            return assign(self, name, value)
-        with tracing.outside():
-            assign(self, name, value)
-        trace.guards.assignments[id(self), name] = (self, name, value)
-
-    return hook
-
-
-_lock = threading.Lock()
-_users = 0
-#: What each hook replaced, or None where the class inherited that method.
-_originals: dict[tuple[type, str], Any] = {}
-
-
-@contextlib.contextmanager
-def hooks_installed() -> Iterator[None]:
-    global _users
-    with _lock:
-        _users += 1
-        for cls in tracing.watched_classes:
-            for name, wrap in (("__getattribute__", _reading), ("__setattr__", _writing)):
-                if (cls, name) not in _originals:
-                    _originals[cls, name] = vars(cls).get(name)
-                    setattr(cls, name, wrap(getattr(cls, name)))
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            while not _users and _originals:
-                (cls, name), original = _originals.popitem()
-                setattr(cls, name, original) if original else delattr(cls, name)
+def _compare(now: Iterator[Any], values: list[Any], names: list[Name]) -> Iterator[Change]:
+    for at, before in enumerate(values):
+        try:
+            value = next(now, MISSING)
+        except (ValueError, RuntimeError):
+            value = MISSING
+        if same(value, before):
+            values[at] = value
+        else:
+            yield Change(names[at], before)

@@ -1,165 +1,212 @@
-"""Turns a finished trace into a recording."""
+"""Turns a trace that has run to its end into a recording."""
 
 from __future__ import annotations
 
-import gc
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lazyml.errors import CaptureError
 from lazyml.ir import build
-from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.ir.node import Node, Op, source_line, under_reshapes
+from lazyml.ir.strides import Strides, is_row_major
 from lazyml.runtime.device import Device
+from lazyml.runtime.launcher import Launcher
 from lazyml.runtime.lock import lock
 from lazyml.runtime.plan_cache import plan_cache
 from lazyml.runtime.registry import get_device
 from lazyml.schedule.snapshot import Snapshot, take_snapshot
 from lazyml.tensor import trees
-from lazyml.tensor.capture.recording import Fingerprint, Output, Recording
-from lazyml.tensor.capture.tape import Live
-from lazyml.tensor.capture.trace import Input, Trace, line_of
+from lazyml.tensor.aliasing import holder, steps_from_holder
+from lazyml.tensor.autograd import ancestry
+from lazyml.tensor.capture.conditions import Conditions
+from lazyml.tensor.capture.live import Live, is_stand_in
+from lazyml.tensor.capture.recording import Recording
+from lazyml.tensor.capture.refusal import Refusal, Unrepeatable
+from lazyml.tensor.capture.results import Derived, Ending, Output
+from lazyml.tensor.capture.trace import Trace
+from lazyml.tensor.history import History, Leaf, Record, Spent
 from lazyml.tensor.tensor import Tensor
+
+
+class Fingerprint(NamedTuple):
+    """A digest of a trace, which keeps nothing of it alive."""
+
+    work: int
+    #: One for each number and array that went into the graph. None where a replay finds it afresh.
+    data: tuple[int | None, ...]
+
+    def agrees(self, other: Fingerprint) -> bool:
+        pairs = zip(self.data, other.data, strict=False)
+        return self.work == other.work and all(a == b or None in (a, b) for a, b in pairs)
 
 
 class _Value(NamedTuple):
     node: Node
     device: Device
-    history: type
-
-
-def _value_of(tensor: Tensor) -> _Value:
-    return _Value(tensor.node, tensor._device, type(tensor._history))
+    history: Ending = None
+    strides: Strides | None = None
 
 
 class Recorder:
-    """`collect` runs inside the trace and `finish` after it, once the function's result is gone."""
+    """It is made inside the trace, and raises Unrepeatable for what a replay could not leave."""
 
-    def __init__(self, trace: Trace, arguments: int) -> None:
-        self._trace, self._arguments = trace, arguments
-        self._made: list[_Value] = []
-        #: The tensors that the function made and kept, which the call must still give values.
-        self.leaked: list[Tensor] = []
+    def __init__(self, trace: Trace, arguments: int, leaves: list[Any]) -> None:
+        """`leaves` are those of the function's result."""
+        self._trace, self._arguments, self._leaves = trace, arguments, leaves
+        owners = trace.grad_owners
+        #: The tensors that the call leaves behind.
+        self.shown = [x for x in (*leaves, *(x.grad for x in owners)) if isinstance(x, Tensor)]
+        self._sharing = Counter(map(holder, set(self.shown)))
+        self._values: dict[Tensor, _Value] = {}
+        self._aliases: list[Tensor] = []
+        for tensor in self.shown:
+            self._note(tensor)
 
-    def collect(self, result: Any) -> None:
-        """Note all that the call leaves behind, holding on to nodes and to no new handle."""
-        trace, numbers = self._trace, dict[Tensor, int]()
-
-        def name(tensor: Tensor) -> Input | int:
-            if tensor._alias is None and id(tensor) not in trace.made:
-                return trace.adopt(tensor)
-            if tensor not in numbers:
-                numbers[tensor] = len(self._made)
-                self._made.append(_value_of(tensor))
-            return numbers[tensor]
-
-        leaves: list[Any] = []
-        self._layout = trees.flatten(result, leaves)
-        self._returned = [(at, name(x)) for at, x in enumerate(leaves) if isinstance(x, Tensor)]
-        self._leaves = [None if isinstance(x, Tensor) else x for x in leaves]
-        owners = [source for source in trace.inputs.values() if source.sets_grad]
-        self._grads = [(x, None if x.grad is None else name(x.grad)) for x in owners]
-        if trace.last_host_step:
-            self._made.append(_Value(*trace.last_host_step, type(None)))
-        self._histories = {x: type(x.tensor._history) for x in trace.inputs.values()}
-        for source in owners:
-            source.grad = None
-
-    def _find_leaks(self) -> None:
-        made = self._trace.made
-        if made:
-            gc.collect()
-        # A view follows its base, which it keeps alive.
-        self.leaked = [tensor for tensor in made.values() if tensor._alias is None]
-        self._made += map(_value_of, self.leaked)
-
-    def finish(self) -> tuple[Recording, list[Tensor]]:
-        """The recording, and the inputs of this call past its arguments."""
-        trace, count = self._trace, self._arguments
-        self._find_leaks()
-        inputs = list(trace.inputs.values())
-        inputs[count:] = sorted(inputs[count:], key=lambda source: source.owner is not None)
-        number = {source: at for at, source in enumerate(inputs)}
-
-        def numbered(name: Input | int) -> int:
-            return number[name] if isinstance(name, Input) else len(inputs) + name
-
-        written = [source for source in inputs if source.node is not source.start]
-        values = [_Value(x.node, x.tensor._device, self._histories[x]) for x in written]
-        values += self._made
-        devices = {value.device for value in values}
+        #: In the order of their numbers.
+        self.inputs = inputs = list(trace.inputs.values())
+        inputs[arguments:] = sorted(inputs[arguments:], key=lambda x: x.owner is not None)
+        order = [*(source.tensor for source in inputs), *self._values, *self._aliases]
+        self._number = {tensor: at for at, tensor in enumerate(order)}
+        self._histories = [
+            (at, _ending(x.tensor._history, x.node))
+            for at, x in enumerate(inputs)
+            if x.tensor._history is not x.entry_history and not _is_view(x.tensor)
+        ]
+        self._derived = list(map(self._derive, self._aliases))
+        self._written = [source for source in trace.writes if source.node is not source.start]
+        self._roots = [_Value(x.node, x.tensor._device) for x in self._written]
+        self._roots += self._values.values()
+        self._roots += [_Value(*trace.last_host_step)] if trace.last_host_step else []
+        devices = {value.device for value in self._roots}
         if len(devices) > 1:
-            names = " and ".join(sorted(map(str, devices)))
-            raise CaptureError(f"a captured function works on one device, and this used {names}")
-        device = devices.pop() if devices else get_device()
-        snapshot = _snapshot(values, {source.start for source in written})
-        graph = snapshot.nodes
-        placeholders = {source.placeholder: number[source] for source in inputs}
-        _check_leaves(graph, placeholders, trace)
+            raise Unrepeatable(f"it works on {' and '.join(sorted(map(str, devices)))}")
+        self._device = devices.pop() if devices else get_device()
+        self._snapshot = _snapshot(self._roots, {source.start for source in self._written})
+        self.graph = self._snapshot.nodes
+        self._placeholders = {source.placeholder: at for at, source in enumerate(inputs)}
+        self.fingerprint = self._fingerprint()
+
+    def _note(self, tensor: Tensor) -> None:
+        """Decide how a replay comes by a tensor: as an input, a result of the plan or an alias."""
+        if tensor not in self._trace.made:
+            self._trace.adopt(tensor)
+            return
+        if tensor in self._values or any(tensor is known for known in self._aliases):
+            return
+        if type(tensor) is not Tensor or tensor._grad is not None:
+            raise Unrepeatable("it hands out a new parameter, or a tensor with its `grad`")
+        alias, steps, storage = tensor._alias, steps_from_holder(tensor), holder(tensor)
+        is_alone = storage in self._trace.made and self._sharing[storage] <= 1
+        if alias is None or (is_alone and all(step.view.kind != "broadcast" for step in steps)):
+            node, strides = tensor.node, alias and alias.strides
+            strides = None if is_row_major(strides, node.shape) else strides
+            ending = _ending(tensor._history, node)
+            self._values[tensor] = _Value(node, tensor._device, ending, strides)
+            return
+        self._sharing[storage] = 2  # so its bases stay what they are
+        for part in (alias.base, *(x for step in steps for x in step.offsets)):
+            if part is alias.base or not self._is_fixed(part):
+                self._note(part)
+        self._aliases.append(tensor)
+
+    def _is_fixed(self, offset: Tensor) -> bool:
+        return offset in self._trace.made and type(offset._node.value) is int
+
+    def _derive(self, tensor: Tensor) -> Derived:
+        alias = tensor._alias
+        assert alias is not None
+        steps: list[Any] = [
+            (view, [x if self._is_fixed(x) else self._number[x] for x in offsets])
+            for view, offsets, _ in steps_from_holder(tensor)[len(steps_from_holder(alias.base)) :]
+        ]
+        ending = _ending(tensor._history, tensor.node) if alias.detached else None
+        return Derived(self._number[alias.base], steps, alias.detached, alias.tracked, ending)
+
+    def _fingerprint(self) -> Fingerprint:
+        uploads, sources = self._trace.uploads, list[int]()
+        data: list[int | None] = []
+        for node in self.graph:
+            if (at := self._placeholders.get(node)) is not None:
+                source = self.inputs[at].owner or self.inputs[at]
+                is_argument = self._number[source.tensor] < self._arguments
+                sources.append(self._number[source.tensor] if is_argument else id(source.tensor))
+            elif node in uploads:
+                data.append(hash(uploads[node]) if type(uploads[node]) is bytes else None)
+            elif node.op is Op.SCALAR:
+                data.append(None if type(node.value) is Live else hash(repr(node.value)))
+            elif node.op is Op.BUFFER:
+                raise Unrepeatable("it uses an earlier value that no tensor stands for")
+        return Fingerprint(hash((self._snapshot.structure, *sources)), tuple(data))
+
+    def _launcher(self) -> Launcher | None:
+        if not self._roots:
+            return None
         with lock:
-            launcher = plan_cache.launcher(snapshot, device) if values else None
+            launcher = plan_cache.launcher(self._snapshot, self._device)
+            if launcher.executable.specialise_after:
+                return Launcher(launcher.plan, self._device, specialise=True)
+        return launcher
+
+    def recording(self, layout: trees.Layout, conditions: Conditions) -> Recording:
+        trace, graph, inputs, number = self._trace, self.graph, self.inputs, self._number
+        launcher = self._launcher()
         plan = launcher.plan if launcher else None
         slots = dict(plan.results) if plan else {}
         outputs = [
-            Output(slots[at], value.node.shape, value.node.dtype, value.history)
-            for at, value in enumerate(values)
+            Output(slots[at], value.node.shape, value.node.dtype, value.history, value.strides)
+            for at, value in enumerate(self._roots)
         ]
-
         buffers = [graph[at] for at in plan.inputs] if plan else []
-        constants = [node for node in buffers if node not in placeholders]
-        place = placeholders | {node: len(inputs) + at for at, node in enumerate(constants)}
+        others = [node for node in buffers if node not in self._placeholders]
+        place = self._placeholders | {node: len(inputs) + at for at, node in enumerate(others)}
+        arrays = {x: trace.uploads[x] for x in others if type(trace.uploads[x]) is int}
         scalars = [graph[at] for at in plan.scalars] if plan else []
         live = [(at, x.value.register) for at, x in enumerate(scalars) if type(x.value) is Live]
-        others = inputs[count:]
-        routing: dict[str, Any] = {
-            "grads_seen": [(number[x], x.had_grad) for x in inputs if x.had_grad is not None],
-            "grad_owners": [number[x.owner] for x in others if x.owner is not None],
-            "sources": [place[node] for node in buffers],
-            "overwritten": [place[buffers[slot]] for slot in plan.overwritten] if plan else [],
-            "quantised": [(number[x], x.start.arg) for x in inputs if x.start is not x.placeholder],
-            "live_scalars": live,
-            "argument_scalars": [(at, place[x]) for at, x in enumerate(scalars) if x in place],
-            "made": outputs[len(written) :],
-            "writes": [(number[x], output) for x, output in zip(written, outputs, strict=False)],
-            "histories": [
-                (number[source], kind)
-                for source, kind in self._histories.items()
-                if kind is not type(source.entry_history)
-            ],
-            "grads": [(number[x], None if g is None else numbered(g)) for x, g in self._grads],
-            "layout": self._layout,
-            "returned": [(at, numbered(name)) for at, name in self._returned],
-        }
-        closed = [source.tensor for source in others if source.owner is None]
-        assigned = [(id(o), name, _plain(v)) for o, name, v in trace.guards.assignments.values()]
-        fingerprint = Fingerprint(
-            (snapshot.structure, routing),
-            [closed, trace.tape.description(), assigned],
-            [*_host_data(graph, placeholders, trace), (list(map(_plain, self._leaves)), None)],
+        written, leaves = len(self._written), self._leaves
+        return Recording(
+            conditions,
+            trace.tape.program([*(register for _, register in live), *map(int, arrays.values())]),
+            self.fingerprint,
+            launcher,
+            self._device,
+            sources=[place[node] for node in buffers],
+            constants=[None if node in arrays else node for node in others],
+            uploads=[(place[node], int(register), node.dtype) for node, register in arrays.items()],
+            quantised=[at for at, x in enumerate(inputs) if x.start is not x.placeholder],
+            overwritten=[place[buffers[slot]] for slot in plan.overwritten] if plan else [],
+            scalars=[None if type(x.value) is Live else x.value for x in scalars],
+            live_scalars=live,
+            argument_scalars=[(at, place[x]) for at, x in enumerate(scalars) if x in place],
+            writes=[(number[x.tensor], y) for x, y in zip(self._written, outputs, strict=False)],
+            made=outputs[written : written + len(self._values)],
+            derived=self._derived,
+            histories=self._histories,
+            grads=list(self._grads()),
+            layout=layout,
+            leaves=[None if isinstance(x, Tensor) or is_stand_in(x) else x for x in leaves],
+            returned=[(at, number[x]) for at, x in enumerate(leaves) if isinstance(x, Tensor)],
+            returned_values=[(at, x.register) for at, x in enumerate(leaves) if is_stand_in(x)],
         )
-        recording = Recording(
-            trace.tape,
-            trace.guards,
-            fingerprint,
-            closed,
-            expected=(
-                [x.entry_node.shape for x in others],
-                [x.entry_node.dtype for x in others],
-                [x.tensor._device for x in others],
-                [type(x.entry_history) for x in others],
-            ),
-            launcher=launcher,
-            device=device,
-            constants=constants,
-            scalars=[node.value for node in scalars],
-            leaves=self._leaves,
-            leaks=bool(self.leaked),
-            **routing,
-        )
-        return recording, [source.tensor for source in others]
+
+    def _grads(self) -> Iterator[tuple[int, int | None]]:
+        for source in self._trace.grad_owners:
+            grad = None if source.grad is None else self._number[source.grad]
+            yield self._number[source.tensor], grad
 
 
-def _plain(value: Any) -> Any:
-    return (Live, value.register) if type(value) is Live else value
+def _is_view(tensor: Tensor) -> bool:
+    return tensor._alias is not None and not tensor._alias.detached
+
+
+def _ending(history: History | None, node: Node) -> Ending:
+    if not isinstance(history, Record):
+        return None if history is None else Leaf
+    for record in ancestry([history]):
+        if type(record) is Record and type(record.arg) is Spent:
+            return record.arg
+    reason, line = "it leaves a tensor that a gradient can still pass through", node.origin
+    reason += "; detach() it, or use lm.no_grad()"
+    raise Unrepeatable(Refusal(reason, *where) if (where := source_line(line)) else reason)
 
 
 def _snapshot(values: list[_Value], replaced: set[Node]) -> Snapshot:
@@ -167,26 +214,9 @@ def _snapshot(values: list[_Value], replaced: set[Node]) -> Snapshot:
     roots: dict[Node, None] = {}
     for value in values:
         node = under_reshapes(value.node)
-        roots[build.boundary(node) if node.op is Op.BUFFER or node in roots else node] = None
+        if node.op is Op.DEQUANTIZE:
+            raise Unrepeatable("it hands out a quantised tensor")
+        roots[build.boundary(node) if not node.inputs or node in roots else node] = None
     snapshot = take_snapshot(roots)
     held = (x in roots or (x.op is Op.BUFFER and x not in replaced) for x in snapshot.nodes)
     return snapshot._replace(held=tuple(held))
-
-
-def _check_leaves(graph: list[Node], placeholders: dict[Node, int], trace: Trace) -> None:
-    for node in graph:
-        for source in node.inputs:
-            if source.op is Op.BUFFER and not (source in placeholders or source in trace.uploads):
-                raise CaptureError(
-                    f"the operation at {line_of(node.origin)} uses a value that was computed "
-                    "outside the captured function, and that no tensor in it stands for"
-                )
-
-
-def _host_data(graph: list[Node], placeholders: dict[Node, int], trace: Trace) -> Iterator[Any]:
-    readers = {source: node.origin for node in graph for source in node.inputs}
-    for node in graph:
-        if node in trace.uploads:
-            yield trace.uploads[node], node.origin
-        elif node.op is Op.SCALAR and node not in placeholders:
-            yield _plain(node.value), readers.get(node)

@@ -3,283 +3,185 @@
 from __future__ import annotations
 
 import math
-import sys
-import weakref
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from lazyml.errors import CaptureError
 from lazyml.ir import build
 from lazyml.ir.dtypes import DType
-from lazyml.ir.node import Node, Op, Origin, under_reshapes
-from lazyml.ir.views import Shape
+from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.ir.references import count_holders
+from lazyml.ops.creation import asarray
 from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.launcher import Launcher
 from lazyml.runtime.memory import Buffer
 from lazyml.tensor import trees
-from lazyml.tensor.aliasing import write
-from lazyml.tensor.capture.guards import Guards
-from lazyml.tensor.capture.tape import Live, Tape
-from lazyml.tensor.grad_mode import enable_grad, no_grad
-from lazyml.tensor.history import Leaf, Record, Spent, spent_record
+from lazyml.tensor.aliasing import release_views
+from lazyml.tensor.capture import tape
+from lazyml.tensor.capture.conditions import Conditions
+from lazyml.tensor.capture.results import Derived, Ending, Output, set_history, with_strides
 from lazyml.tensor.realize import realize_nodes
 from lazyml.tensor.tensor import Tensor
 
-#: The history of every result that would have had one.
-_OPAQUE = spent_record(
-    Spent(
-        CaptureError,
-        "a gradient cannot pass into a captured function; call backward() inside it, "
-        "or detach() its result",
-        math.inf,
-    )
-)
-
-
-class Output(NamedTuple):
-    """A value that the plan computes."""
-
-    slot: int
-    shape: Shape
-    dtype: DType
-    #: The type of its history.
-    history: type
-
-
-class Fingerprint(NamedTuple):
-    """What must be equal in two traces for one to stand in for the other."""
-
-    #: Compared with `==`.
-    work: Any
-    #: The rest is compared with `tape.same`.
-    host: list[Any]
-    #: The numbers and arrays that the function made, each with the line that used it.
-    data: list[tuple[Any, Origin | None]]
-
-
-#: The shapes, dtypes, devices and types of history of some tensors.
-States = tuple[list[Shape], list[DType], list[Device], list[type]]
-
-
-def _states(tensors: list[Tensor]) -> States:
-    """Every call checks these of every weight. Four lists cost far less than a tuple for each."""
-    nodes = [tensor._node for tensor in tensors]
-    return (
-        [node.shape for node in nodes],
-        [node.dtype for node in nodes],
-        [tensor._device for tensor in tensors],
-        [type(tensor._history) for tensor in tensors],
-    )
-
-
-def _most_references(nodes: Sequence[object], positions: Iterable[int]) -> int:
-    return max(map(sys.getrefcount, map(nodes.__getitem__, positions)), default=0)
-
-
-#: The references to a node that only the list and one handle hold.
-_UNSHARED = _most_references([object()], [0]) + 1
-#: The references to what only a local variable holds.
-_LOCAL = (lambda: (held := object()) and sys.getrefcount(held))()
+_BUFFER = Op.BUFFER
 
 
 @dataclass(eq=False)
 class Recording:
-    """Tensors are numbered: arguments, those closed over, gradients found on these, new ones."""
+    """Tensors are numbered: the inputs of its conditions, then `made`, then `derived`."""
 
-    tape: Tape
-    guards: Guards
-    fingerprint: Fingerprint
-    closed: list[Tensor]
-    #: Pairs of an input and whether it has a `grad` when the call begins.
-    grads_seen: list[tuple[int, bool]]
-    #: The inputs whose `grad` is an input too.
-    grad_owners: list[int]
-    #: Those of the inputs that are no arguments.
-    expected: States
-
+    conditions: Conditions
+    program: tape.Program
+    fingerprint: Any
     launcher: Launcher | None
     device: Device
+
     #: For each input slot of the plan: an input, or past those one of `constants`.
     sources: list[int]
-    constants: list[Node]
-    #: Pairs of an input and its block format.
-    quantised: list[tuple[int, Any]]
-    #: The inputs whose buffers the plan overwrites.
+    constants: list[Any]
+    #: The constants that each call makes from an array: their place, its register, and the dtype.
+    uploads: list[tuple[int, int, DType]]
+    #: The inputs whose blocks the plan reads, and those whose buffers it overwrites.
+    quantised: list[int]
     overwritten: list[int]
     scalars: list[Any]
     #: Pairs of a scalar's place and a register of the tape, and of a place and an argument.
     live_scalars: list[tuple[int, int]]
     argument_scalars: list[tuple[int, int]]
 
-    made: list[Output]
     writes: list[tuple[int, Output]]
-    histories: list[tuple[int, type]]
+    made: list[Output]
+    derived: list[Derived]
+    histories: list[tuple[int, Ending]]
     #: Pairs of an input and the tensor that becomes its `grad`.
     grads: list[tuple[int, int | None]]
     layout: trees.Layout
-    #: The result's leaves, and pairs of a place among them and the tensor that goes there.
+    #: The result's leaves, and pairs of a place among them and the tensor or register for it.
     leaves: list[Any]
     returned: list[tuple[int, int]]
+    returned_values: list[tuple[int, int]]
 
-    #: The float arguments that were traced as changing.
-    varying: frozenset[int] = frozenset()
-    #: Whether the function kept tensors that it made, as one that builds a cache does.
-    leaks: bool = False
-    #: Whether a second trace has agreed with it, and how many before it disagreed in a row.
-    confirmed: bool = False
-    disagreements: int = 0
-    #: Arguments that were the same tensor in every trace, so the function may also close over them.
-    unproven: dict[int, weakref.ref[Tensor]] = field(default_factory=dict)
-    #: Arguments that it is known to close over.
-    pinned: dict[int, Tensor] = field(default_factory=dict)
+    #: How often it has been replayed, and the number of the call that last used it.
+    replays: int = 0
+    used: int = 0
 
     def __post_init__(self) -> None:
-        self.closed_set = set(self.closed)
-        self._made_bytes = [math.prod(x.shape) * x.dtype.itemsize for x in self.made]
+        effects = self.program.before or self.program.after
+        self._changes_state = bool(self.writes or self.grads or self.histories or effects)
+        #: For each `grad` that the plan computes: its owner, its slot and its size.
+        self._new_grads: list[tuple[int, int, int]] | None = None
 
-    def inputs_for(self, arguments: list[Tensor]) -> list[Tensor] | None:
-        """All inputs of a call, or None if the recording does not fit the present state."""
-        if not self.closed_set.isdisjoint(arguments) or not self.guards.hold():
-            return None
-        for at, tensor in self.pinned.items():
-            if arguments[at] is not tensor:
-                return None
-        inputs: list[Any] = arguments + self.closed
-        for at in self.grad_owners:
-            if (grad := inputs[at]._grad) is None or grad._alias is not None:
-                return None
-            inputs.append(grad)
-        if self.grad_owners and len(set(inputs)) < len(inputs):
-            return None
-        for at, present in self.grads_seen:
-            if (inputs[at]._grad is not None) is not present:
-                return None
-        for at, block_format in self.quantised:
-            if inputs[at]._node.arg is not block_format:
-                return None
-        others = inputs[len(arguments) :]
-        return None if others and _states(others) != self.expected else inputs
-
-    def check_views(self, inputs: list[Tensor], arguments: int) -> None:
-        """Inputs get separate placeholders, so a write to one must not show in another."""
-        bases = [tensor._alias.base if tensor._alias else tensor for tensor in inputs]
-        for at, _ in self.writes:
-            if any(other != at and bases[other] is bases[at] for other in range(arguments)) or (
-                at < arguments and bases[at] in self.closed_set
-            ):
-                raise CaptureError(
-                    "a captured function writes to a tensor that it also reaches through an "
-                    "argument that is a view. Pass the whole tensor, and slice it inside"
-                )
-
-    def run(self, inputs: list[Tensor], registers: list[Any]) -> tuple[Any, list[Tensor]]:
-        """Submit the plan and hand out its results. Returns the function's, and all tensors."""
-        if not self.overwritten:
+    def run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
+        """Submit the plan and hand out its results, wholly or not at all."""
+        if not self._changes_state:
             return self._run(inputs, registers)
         with Uninterrupted():
             return self._run(inputs, registers)
 
-    def _run(self, inputs: list[Tensor], registers: list[Any]) -> tuple[Any, list[Tensor]]:
-        device, slots = self.device, []
-        if self.launcher is not None:
-            nodes = [tensor._node for tensor in inputs]
-            nodes += self.constants
-            for at, _ in self.quantised:
-                nodes[at] = nodes[at].inputs[0]
-            scalars = self.scalars
-            if self.live_scalars or self.argument_scalars:
-                scalars = scalars.copy()
-                for place, register in self.live_scalars:
-                    number = registers[register]  # an int may be the pattern of a posit
-                    scalars[place] = number if type(number) is int else float(number)
-                for place, at in self.argument_scalars:
-                    scalars[place] = nodes[at].value
-            slots = self.launcher.run(self._buffers(nodes), scalars, self._drop_grads(inputs))
-
-        buffer = Op.BUFFER
-        for at, (slot, shape, dtype, history) in self.writes:
+    def _run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
+        if self.program.before:
+            tape.run(self.program.before, registers)
+        device, slots = self.device, self._launch(inputs, registers) if self.launcher else []
+        for at, (slot, shape, dtype, _, _) in self.writes:
             tensor = inputs[at]
-            if tensor._node.value is slots[slot] and tensor._alias is None:
-                continue  # overwritten in place, and nothing else holds that node
-            node = Node(buffer, (), shape, dtype, None, slots[slot])
-            if tensor._alias is None:
-                tensor._node = node
-            else:
-                _write_through(tensor, node, history)
-        for at, history in self.histories:
-            _set_history(inputs[at], history)
+            if tensor._node.value is not slots[slot]:  # or else nothing else holds that node
+                tensor._node = Node(_BUFFER, (), shape, dtype, None, slots[slot])
+                if tensor._link is not None:
+                    release_views(tensor)
+        for at, ending in self.histories:
+            set_history(inputs[at], ending)
         tensors = inputs.copy()
-        for slot, shape, dtype, history in self.made:
-            tensors.append(Tensor(Node(buffer, (), shape, dtype, None, slots[slot]), device))
-            if history is not type(None):
-                _set_history(tensors[-1], history)
+        for slot, shape, dtype, ending, strides in self.made:
+            tensor = Tensor(Node(_BUFFER, (), shape, dtype, None, slots[slot]), device)
+            if strides is not None:
+                tensor = with_strides(tensor, strides)
+            if ending is not None:
+                set_history(tensor, ending)
+            tensors.append(tensor)
+        for derived in self.derived:
+            tensors.append(derived.make(tensors))
         for at, grad in self.grads:
             inputs[at]._grad = None if grad is None else tensors[grad]
+        if self.program.after:
+            tape.run(self.program.after, registers)
 
-        leaves = [registers[x.register] if type(x) is Live else x for x in self.leaves]
+        leaves = self.leaves.copy()
         for place, at in self.returned:
             leaves[place] = tensors[at]
-        return trees.unflatten(self.layout, iter(leaves)), tensors
+        for place, register in self.returned_values:
+            leaves[place] = registers[register]
+        return leaves[0] if self.layout is None else trees.unflatten(self.layout, iter(leaves))
 
-    def _drop_grads(self, inputs: list[Tensor]) -> dict[int, Buffer]:
-        """Returns, by slot, the buffers of old gradients that the new ones can simply take."""
-        spare, first = {}, len(inputs)
-        for at, new in self.grads:
-            tensor = inputs[at]
-            if tensor._grad is not None:
-                buffer, tensor._grad = tensor._grad._node.value, None
-                if type(buffer) is Buffer and sys.getrefcount(buffer) == _LOCAL and new:
-                    if new >= first and buffer.nbytes == self._made_bytes[new - first]:
-                        spare[self.made[new - first].slot] = buffer
-        return spare
+    def _launch(self, inputs: list[Tensor], registers: list[Any]) -> list[Buffer]:
+        assert self.launcher is not None
+        nodes = [tensor._node for tensor in inputs]
+        nodes += self.constants
+        for at, register, dtype in self.uploads:
+            nodes[at] = asarray(registers[register], dtype, device=self.device)._node
+        for at in self.quantised:
+            nodes[at] = nodes[at].inputs[0]
+        scalars = self.scalars
+        if self.live_scalars or self.argument_scalars:
+            scalars = scalars.copy()
+            for place, register in self.live_scalars:
+                number = registers[register]  # an int may be the pattern of a posit
+                scalars[place] = number if type(number) is int else float(number)
+            for place, at in self.argument_scalars:
+                scalars[place] = nodes[at].value
+        buffers = self._buffers(nodes, inputs)
+        return self.launcher.run(buffers, scalars, self._spare(inputs) if self.grads else None)
 
-    def _buffers(self, nodes: list[Node]) -> list[Any]:
+    def _spare(self, inputs: list[Tensor]) -> dict[int, Buffer]:
+        """By slot, the buffers of old gradients that the new ones can simply take."""
+        if self._new_grads is None:
+            made = dict(enumerate(self.made, len(inputs)))
+            pairs = [(at, made[new]) for at, new in self.grads if new in made]
+            self._new_grads = [
+                (at, x.slot, math.prod(x.shape) * x.dtype.itemsize) for at, x in pairs
+            ]
+        spare: dict[int, Buffer] = {}
+        held: list[Any] = []
+        for at, slot, nbytes in self._new_grads:
+            grad = inputs[at]._grad
+            if grad is not None and grad._alias is None and grad._node.op is _BUFFER:
+                if grad._node.value.nbytes == nbytes and slot not in spare:
+                    spare[slot] = grad._node.value
+                    held += grad, grad._node
+        grad = None
+        if not held or max(counts := count_holders(held)) == 1:
+            return spare
+        unshared = map(max, counts[::2], counts[1::2])
+        return {
+            slot: spare[slot] for slot, count in zip(spare, unshared, strict=True) if count == 1
+        }
+
+    def _shared(self, nodes: list[Node]) -> list[int]:
+        """The inputs to be overwritten whose nodes are held by more than `nodes` and a handle."""
+        counts = count_holders(list(map(nodes.__getitem__, self.overwritten)))
+        if max(counts) <= 2:
+            return []
+        return [at for at, count in zip(self.overwritten, counts, strict=True) if count > 2]
+
+    def _buffers(self, nodes: list[Node], inputs: list[Tensor]) -> list[Any]:
         """The plan's input buffers. Inputs that are pending, or shared, cost a plan first."""
-        buffer = Op.BUFFER
-        if not self.overwritten or _most_references(nodes, self.overwritten) <= _UNSHARED:
+        if not self.overwritten or not self._shared(nodes):
             buffers = [
                 node.value
                 for at in self.sources
-                if (node := nodes[at]).op is buffer
-                or (at not in self.overwritten and (node := under_reshapes(node)).op is buffer)
+                if (node := nodes[at]).op is _BUFFER
+                or (at not in self.overwritten and (node := under_reshapes(node)).op is _BUFFER)
             ]
             if len(buffers) == len(self.sources):
                 return buffers
             node = None  # type: ignore[assignment]
+        for at in self.overwritten:
+            release_views(inputs[at])
         realize_nodes([nodes[at] for at in self.sources], self.device)
-        copied = [
-            at
-            for at in self.overwritten
-            if nodes[at].op is not buffer or _most_references(nodes, [at]) > _UNSHARED
-        ]
+        copied = {at for at in self.overwritten if nodes[at].op is not _BUFFER}
+        copied.update(self._shared(nodes) if self.overwritten else ())
         # A tensor that was quantised after the recording was made is decoded first.
-        copied += {at for at in self.sources if under_reshapes(nodes[at]).op is not buffer} - {
-            *copied
-        }
+        copied.update(at for at in self.sources if under_reshapes(nodes[at]).op is not _BUFFER)
         for at in copied:
             nodes[at] = build.boundary(nodes[at])
         realize_nodes([nodes[at] for at in copied], self.device)
         return [under_reshapes(nodes[at]).value for at in self.sources]
-
-    def repeat_effects(self, registers: list[Any]) -> None:
-        self.tape.finish(registers)
-        for instance, name, value in self.guards.assignments.values():
-            setattr(instance, name, registers[value.register] if type(value) is Live else value)
-
-
-def _set_history(tensor: Tensor, kind: type) -> None:
-    if kind is Leaf:
-        tensor._alias, tensor._history = None, Leaf(tensor)
-    else:
-        tensor._history = _OPAQUE if kind is Record else None
-
-
-def _write_through(view: Tensor, node: Node, history: type) -> None:
-    value = Tensor(node, view.device)
-    value._history = _OPAQUE if history is Record else None
-    assert view._alias is not None
-    tracked = history is Record and not isinstance(view._alias.base._history, Leaf)
-    with enable_grad() if tracked else no_grad():
-        write(view, value)

@@ -1,29 +1,36 @@
 """One run of a captured function, in which nothing is computed.
 
 Every tensor that existed before gets a placeholder at its first use. What the function writes to
-such a tensor, or to its `grad`, is kept aside here, so other threads go on seeing real values and a
-call that fails changes no tensor.
+such a tensor, or to its `grad`, is kept aside here, so other threads go on seeing real values.
+
+A trace can end at any moment. The placeholders then become the real values, what was kept aside
+takes effect, and the function goes on as a plain call.
 """
 
 from __future__ import annotations
 
-import contextlib
+import gc
 import hashlib
-import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NoReturn
 
 from lazyml.errors import CaptureError
-from lazyml.ir.node import Node, Op, source_line, topological
+from lazyml.ir import views
+from lazyml.ir.node import Node, Op
 from lazyml.runtime.device import Device
+from lazyml.runtime.interrupts import Uninterrupted
+from lazyml.runtime.lock import lock
 from lazyml.tensor import pending, tracing
-from lazyml.tensor.building import user_origin
-from lazyml.tensor.capture.guards import Guards, hooks_installed
+from lazyml.tensor.aliasing import release_views
+from lazyml.tensor.capture.live import Live
+from lazyml.tensor.capture.observer import Observer
+from lazyml.tensor.capture.refusal import Refusal, refusal_here
 from lazyml.tensor.capture.tape import Tape
 from lazyml.tensor.history import History, Record
-from lazyml.tensor.realize import Array
+from lazyml.tensor.realize import Array, realize_nodes
 from lazyml.tensor.tensor import Tensor
 
 
@@ -34,8 +41,8 @@ class _Absent:
         if name.startswith("__"):
             raise AttributeError(name)
         raise CaptureError(
-            "this tensor was made inside a captured function and has no value: "
-            "that call failed, or the tensor was handed to another thread"
+            "another thread is making this tensor in a captured function; "
+            "hand it over through a queue or a lock, or after that call"
         )
 
 
@@ -44,52 +51,69 @@ ABSENT = _Absent()
 
 @dataclass(eq=False)
 class Input:
-    """A tensor from before the call."""
+    """A tensor from before the call. An alias is only one for its history and its `grad`."""
 
     tensor: Tensor
     placeholder: Node
     #: Its value when the trace begins, and at this point of it.
     start: Node
     node: Node
-    #: The handle's own node and history when the call began.
-    entry_node: Node
     entry_history: History | None
     #: The input whose `grad` it is, if that is how the function came by it.
     owner: Input | None = None
-    #: Whether the function found a `grad` on it, if it looked before setting one.
+    #: Whether the function found a `grad` on it, if it looked before setting one, and which.
     had_grad: bool | None = None
-    sets_grad: bool = False
+    found_grad: Input | None = None
     grad: Tensor | None = None
 
 
-def line_of(origin: Any) -> str:
-    line = source_line(origin)
-    return f"{line[0]}, line {line[1]}" if line else "an unknown line"
+class _Made:
+    """The handles that the function has made. Each reports itself, as `made[id(x)] = x`."""
+
+    def __init__(self) -> None:
+        self._handles: dict[int, weakref.ref[Tensor]] = {}
+        #: The nodes that need more than their inputs' change to become real.
+        self.special: list[Node] = []
+
+    def __setitem__(self, key: int, tensor: Tensor) -> None:
+        self._handles[key] = weakref.ref(tensor)
+        node = tensor._node
+        if node.op is Op.DEQUANTIZE or type(node.value) is Live:
+            self.special.append(node)
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        known = self._handles.get(id(tensor))
+        return known is not None and known() is tensor
 
 
 class Trace:
-    def __init__(self, floats: Sequence[float]) -> None:
-        self.tape = Tape(floats)
-        self.guards = Guards()
+    def __init__(self, values: Sequence[Any], lends: bool) -> None:
+        self.tape = Tape(values, self.give_up)
+        self.observer = Observer(self.give_up)
+        #: Whether the user's code may be given stand-ins, and whether it needed one and got none.
+        self.lends, self.withheld = lends, False
         self.inputs: dict[Tensor, Input] = {}
-        #: The handles that the function has made and that are still alive, by id.
-        self.made: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        #: A digest of each array that the function has uploaded.
-        self.uploads: dict[Node, bytes] = {}
+        #: Those that it has written to, and those whose `grad` it has set, in that order.
+        self.writes: dict[Input, None] = {}
+        self.grad_owners: dict[Input, None] = {}
+        self.made = _Made()
+        #: For each upload: a digest of the data, or the register of the array that it is made from.
+        self.uploads: dict[Node, bytes | int] = {}
         #: History from before the call, whose nodes no placeholder stands for.
-        self.foreign: set[Record] = set()
+        self.foreign = _Foreign(self)
         #: The last step on the host. It follows all others, and runs whether or not it is read.
         self.last_host_step: tuple[Node, Device] | None = None
+        self.refusal: Refusal | None = None
+        #: The holders that it has written to, once it has ended.
+        self.written: list[Tensor] = []
+        self.ended = False
+        self._outer = pending.suspended.get(), gc.isenabled()
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        with hooks_installed():
-            tokens = tracing.active.set(self), pending.suspended.set(True)
-            try:
-                yield
-            finally:
-                tracing.active.reset(tokens[0])
-                pending.suspended.reset(tokens[1])
+    def begin(self) -> None:
+        gc.disable()  # finalisers would be taken for the function's own code
+        pending.suspended.set(True)
+        tracing.active.set(self)
+        self.observer.start()
 
     def adopt(self, tensor: Tensor, op: Op = Op.BUFFER) -> Input:
         found = self.inputs.get(tensor)
@@ -97,70 +121,149 @@ class Trace:
             node, history = tensor._node, tensor._history
             placeholder = Node(op, (), node.shape, node.dtype, None, ABSENT)
             start = placeholder
-            if node.op is Op.DEQUANTIZE:  # the plan reads the blocks
+            if node.op is Op.DEQUANTIZE and tensor._alias is None:  # the plan reads the blocks
                 placeholder.shape, placeholder.dtype = node.inputs[0].shape, node.inputs[0].dtype
                 start = node.with_inputs((placeholder,))
-            found = self.inputs[tensor] = Input(tensor, placeholder, start, start, node, history)
+            found = self.inputs[tensor] = Input(tensor, placeholder, start, start, history)
             if isinstance(history, Record):
-                self.foreign.add(history)
+                self.foreign.records.add(history)
         return found
 
-    # What tensors call
+    # What tensors call. An operation that began in the trace may go on after its end.
+
+    def _is_real(self, tensor: Tensor) -> bool:
+        return self.ended or tensor in self.made
 
     def read(self, tensor: Tensor) -> Node:
-        return tensor._node if id(tensor) in self.made else self.adopt(tensor).node
+        return tensor._node if self._is_real(tensor) else self.adopt(tensor).node
 
     def write(self, tensor: Tensor, node: Node) -> None:
-        if id(tensor) in self.made:
+        if self._is_real(tensor):
             tensor._node = node
         else:
-            self.adopt(tensor).node = node
+            source = self.adopt(tensor)
+            source.node, self.writes[source] = node, None
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
-        if id(tensor) in self.made:
+        if self._is_real(tensor):
             return tensor._grad
         owner = self.adopt(tensor)
-        if not owner.sets_grad and owner.had_grad is None:
+        if owner not in self.grad_owners and owner.had_grad is None:
             grad = owner.grad = tensor._grad
             owner.had_grad = grad is not None
-            if grad is not None and (grad in self.inputs or grad._alias is not None):
-                self.tape.assume(getattr, tensor, "_grad")
+            if grad in self.inputs:
+                owner.found_grad = self.inputs[grad]
+            elif grad is not None and grad._alias is not None:
+                self.give_up("it finds a gradient that shares the storage of another tensor")
             elif grad is not None:
                 self.adopt(grad).owner = owner
         return owner.grad
 
     def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
-        if id(tensor) in self.made:
+        if self._is_real(tensor):
             tensor._grad = grad
         else:
             owner = self.adopt(tensor)
-            owner.sets_grad, owner.grad = True, grad
+            owner.grad, self.grad_owners[owner] = grad, None
 
     def rebinding(self, tensor: Tensor) -> None:
         """`tensor` is about to get other storage."""
-        if id(tensor) not in self.made:
-            raise CaptureError("a captured function cannot give a tensor other storage")
+        if tensor not in self.made or tensor._link is not None:
+            self.give_up("it gives a tensor other storage")
 
     def note_upload(self, node: Node, data: Array) -> None:
-        node.origin = user_origin()
-        self.uploads[node] = hashlib.blake2b(data).digest()  # type: ignore[arg-type]
+        arrays = self.tape.converting
+        if not arrays:
+            self.uploads[node] = hashlib.blake2b(data).digest()  # type: ignore[arg-type]
+        elif all(array is arrays[0] for array in arrays) and arrays[0].shape == node.shape:
+            self.uploads[node] = arrays[0].register
+            arrays.clear()
+        else:
+            self.give_up("it makes a tensor from a list of NumPy arguments")
 
-    def refuse_read(self) -> NoReturn:
-        raise CaptureError(
-            f"a tensor's value is read at {line_of(user_origin())}, inside a captured function. "
-            "A replay runs no Python: return the tensor and read it outside, or use lm.where"
-        )
+    def refuse_read(self) -> None:
+        self.give_up("it reads the value of a tensor")
 
     # Ending
 
-    def restore(self) -> None:
-        """Undo what the function did to the handles of its inputs."""
-        moved = False
+    def give_up(self, reason: str, frame: FrameType | None = None) -> None:
+        """Go on as a plain call."""
+        if not self.ended:
+            self.observer.stop()
+            self.refusal = refusal_here(reason, frame)
+            self.end()
+
+    def end(self, graph: Iterable[Node] = ()) -> None:
+        """The nodes in `graph` come to read the real values directly, as a plain call's do."""
+        self.observer.stop()
+        if self.ended:
+            return
+        with Uninterrupted(), lock:
+            self.ended, self.tape.open = True, False
+            tracing.active.set(None)
+            pending.suspended.set(self._outer[0])
+            if self._outer[1]:
+                gc.enable()
+            self._become_real(graph)
+            self._commit()
+            step, self.last_host_step = self.last_host_step, None
+        if step is not None:  # the other ranks are waiting for it
+            realize_nodes([step[0]], step[1])
+
+    def _become_real(self, graph: Iterable[Node]) -> None:
+        real: dict[Node, Node] = {}
         for source in self.inputs.values():
-            tensor = source.tensor
-            tensor._history = source.entry_history
-            if tensor._node is not source.entry_node and tensor._alias is None:
-                if any(node.value is ABSENT for node in topological([tensor._node])):
-                    tensor._node, moved = source.entry_node, True
-        if moved and sys.exc_info()[0] is None:
-            raise CaptureError("a module cannot change its dtype or device in a captured function")
+            if source.tensor._alias is None:
+                node, placeholder = source.tensor._node, source.placeholder
+                real[source.start] = node
+                if source.start is not placeholder:
+                    node = real[placeholder] = node.inputs[0]
+                    source.start.inputs = (node,)
+                _stand_for(placeholder, node)
+        for node in (*graph, *self.made.special):
+            if type(node.value) is Live:
+                node.value = node.value.value if node.dtype.is_integer else float(node.value.value)
+            node.inputs = tuple([real.get(source, source) for source in node.inputs])
+        self.made.special.clear()
+        self.uploads.clear()
+
+    def _commit(self) -> None:
+        for source in self.grad_owners:
+            source.tensor._grad = source.grad
+        for source in self.writes:
+            source.tensor._node = source.node
+            release_views(source.tensor)
+            self.written.append(source.tensor)
+        for source in self.inputs.values():
+            _keep_views(source.tensor, source.start)
+        for table in (self.inputs, self.writes, self.grad_owners, self.foreign.records):
+            table.clear()
+
+
+def _stand_for(placeholder: Node, node: Node) -> None:
+    if placeholder.op is Op.SCALAR and node.op is Op.SCALAR:
+        placeholder.value = node.value
+    else:
+        placeholder.op, placeholder.inputs, placeholder.value = Op.VIEW, (node,), None
+        placeholder.arg = views.reshape(node.shape, node.shape)
+
+
+def _keep_views(base: Tensor, start: Node) -> None:
+    """Views of an unchanged holder need not be derived again, which would renew their history."""
+    link = base._link and base._link()
+    for view in [known() for known in link.current] if link else ():
+        if view is not None and view._alias is not None and view._alias.node is start:
+            view._alias = view._alias._replace(node=base._node)
+
+
+class _Foreign:
+    """A backward pass asks which of its records are here. If any is, the trace ends."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.records: set[Record] = set()
+        self._trace = weakref.ref(trace)
+
+    def __and__(self, history: set[History]) -> set[Record]:
+        if not self.records.isdisjoint(history) and (trace := self._trace()) is not None:
+            trace.give_up("a gradient passes into work that was done before the call")
+        return set()

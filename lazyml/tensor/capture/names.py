@@ -1,0 +1,121 @@
+"""What a piece of code can name, read from its bytecode.
+
+Which object an attribute is read from is not known here, so every attribute counts for every
+object. The exception is a chain that starts at a global, such as `np.linalg.norm`.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import NamedTuple
+
+#: The functions that reach an attribute by a string, and other ways to reach any attribute.
+BY_STRING = frozenset({"getattr", "hasattr", "setattr", "delattr"})
+REFLECTIVE = BY_STRING | {"vars", "dir", "attrgetter", "methodcaller"}
+_METHODS_BY_STRING = frozenset({"__getattribute__", "__setattr__", "__delattr__"})
+_CATCH_ABSENCE = frozenset({"AttributeError", "Exception", "BaseException"})
+
+# Each instruction is written as a letter, so that a pattern of them is a regular expression.
+_LETTERS = {
+    "g": "LOAD_GLOBAL LOAD_NAME LOAD_FROM_DICT_OR_GLOBALS STORE_GLOBAL DELETE_GLOBAL",
+    "a": "LOAD_ATTR LOAD_METHOD STORE_ATTR DELETE_ATTR",
+    "o": "LOAD_SUPER_ATTR IMPORT_FROM",
+    "v": "LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_BORROW LOAD_DEREF",
+    "k": "LOAD_CONST LOAD_SMALL_INT",
+    "c": "CALL CALL_FUNCTION CALL_METHOD",
+    "h": "PUSH_EXC_INFO",
+    "p": "POP_TOP",
+    "m": "MATCH_CLASS",
+    "i": "IMPORT_NAME",
+}
+_LETTER = {name: letter for letter, names in _LETTERS.items() for name in names.split()}
+_PADDING = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP")
+#: The arguments of `getattr(x.y, "name", default)`.
+_LITERAL_NAME = re.compile("[gv]a*(s)[gvks]?c")
+_BARE_EXCEPT = re.compile("hp|Ppp")
+_FIELD_ATTRIBUTE = re.compile(r"\{\w*\.\w")
+
+
+class Name(NamedTuple):
+    """One mention of a name."""
+
+    text: str
+    file: str
+    line: int
+    #: Whether it is only called there, so that it cannot have been a number, say.
+    called: bool = False
+
+
+@dataclass
+class Names:
+    #: Each global, followed by the attributes that are taken from it at once.
+    chains: list[list[Name]] = field(default_factory=list)
+    attributes: list[Name] = field(default_factory=list)
+    #: Modules, with a leading dot for each level of a relative import.
+    imports: list[Name] = field(default_factory=list)
+    #: Where it reaches attributes whose names it computes, if it does.
+    reflects: Name | None = None
+    #: Whether it can notice that an attribute is absent.
+    probes: bool = False
+    #: Whether it asks for the exact type of a variable, which would unmask a stand-in.
+    asks_type: bool = False
+
+
+def _instructions(code: CodeType) -> Iterator[tuple[str, dis.Instruction, int]]:
+    """Each with its letter and line. A capital marks the target of a jump."""
+    lines, line, target = dict(dis.findlinestarts(code)), code.co_firstlineno, False
+    for instruction in dis.get_instructions(code):
+        line = lines.get(instruction.offset) or line
+        target |= instruction.is_jump_target
+        if instruction.opname not in _PADDING:
+            letter = _LETTER.get(instruction.opname, "x")
+            if letter == "k" and isinstance(instruction.argval, str):
+                letter = "s"
+            yield letter.upper() if target else letter, instruction, line
+            target = False
+
+
+def names_in(code: CodeType) -> Names:
+    return _names_in(code, code.co_filename)  # code objects from two files can be equal
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType, file: str) -> Names:
+    listed = list(_instructions(code))
+    letters = "".join(letter for letter, _, _ in listed)
+    names = Names(probes=code.co_name == "__getattr__" or bool(_BARE_EXCEPT.search(letters)))
+    chain: list[Name] | None = None
+    for at, (letter, instruction, line) in enumerate(listed):
+        kind, text = letter.lower(), str(instruction.argval)
+        called = instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
+        name = Name(text, file, line, called)
+        if kind == "g":  # a callee comes with a NULL, which was added in Python 3.11
+            name = name._replace(called="NULL" in instruction.argrepr.split())
+        if letter == "a" and chain is not None:
+            chain.append(name)
+        else:
+            chain = [name] if kind == "g" else None
+            if chain:
+                names.chains.append(chain)
+            elif kind in "ao":
+                names.attributes.append(name)
+        if kind == "i":
+            names.imports.append(name._replace(text="." * listed[at - 2][1].argval + text))
+        elif kind == "m" or (kind == "s" and _FIELD_ATTRIBUTE.search(text)):
+            names.reflects = name
+        elif kind in "gao":
+            names.probes |= text in _CATCH_ABSENCE or text in ("getattr", "hasattr")
+            by_string = text in BY_STRING or text in _METHODS_BY_STRING
+            if by_string and (literal := _LITERAL_NAME.match(letters, at + 1)):
+                names.attributes.append(Name(listed[literal.start(1)][1].argval, file, line))
+            elif by_string or text in REFLECTIVE or text == "__dict__":
+                names.reflects = name
+            elif kind == "g" and text == "type":
+                following = [other.argval for _, other, _ in listed[at + 1 : at + 4]]
+                names.asks_type |= "self" not in following[:1] and "__name__" not in following
+    return names

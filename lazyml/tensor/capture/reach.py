@@ -1,0 +1,362 @@
+"""A walk over all the Python state that some code can name, which puts guards on it.
+
+It starts at the function, its arguments and the globals in the code. It goes into containers whole,
+and into other objects by the attributes that the code names, whether to read or to set them. If a
+call leaves all this as it found it, then so would any call that finds it the same: there is no
+effect for a replay to repeat. State that the walk cannot see into rules replays out.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import contextvars
+import dataclasses
+import functools
+import gc
+import logging
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir.dtypes import DType
+from lazyml.runtime.device import Device
+from lazyml.tensor import tracing
+from lazyml.tensor.aliasing import steps_from_holder
+from lazyml.tensor.capture.guards import MISSING, Guards
+from lazyml.tensor.capture.names import REFLECTIVE, Name
+from lazyml.tensor.capture.purity import CONTAINERS, VALUES, Owner, is_compiled, is_pure, owner_of
+from lazyml.tensor.capture.refusal import Refusal
+from lazyml.tensor.capture.vocabulary import Mentions, Vocabulary
+from lazyml.tensor.tensor import Tensor
+
+#: Past these, checking the state would take longer than most functions do.
+MAX_ITEMS = 100_000
+MAX_ARRAY_BYTES = 16 << 20
+
+_INERT = (*VALUES, DType, Device, logging.Logger, type(MISSING))
+_SIMPLE = frozenset({type(None), bool, int, float, str})
+_LAZYML = (Owner.CORE, Owner.LAYER)
+#: Compiled types that the walk can see into, and for some the attributes that hold their state.
+_PARTS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((object, types.SimpleNamespace, collections.OrderedDict, np.ndarray), ()),
+    **dict.fromkeys((*CONTAINERS, *VALUES, bytearray), ()),
+    collections.defaultdict: ("default_factory",),
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+#: Each shows one object, which the collector knows.
+_WINDOWS = (types.MappingProxyType, *map(type, (_PARTS.keys(), _PARTS.values(), _PARTS.items())))
+_ROUTINES = (
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.MethodWrapperType, types.ClassMethodDescriptorType, np.ufunc, type(np.sum)),
+)
+_FIELDS = (
+    *(types.MemberDescriptorType, types.GetSetDescriptorType),
+    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
+)
+_REFLECTIVE_BUILTINS = {id(vars(builtins).get(name)): name for name in REFLECTIVE}
+#: An optimiser's note of pending losses, which only decides when they are computed.
+_BOOKKEEPING = ("_losses",)
+
+
+class Reach:
+    def __init__(self, words: Vocabulary, function: Any, arguments: list[Any], at: Name) -> None:
+        self.guards = Guards()
+        self.refusal: Refusal | None = None
+        #: All that was reached, by id, and the tensors among that.
+        self.objects: dict[int, Any] = {}
+        self.tensors: dict[Tensor, Name] = {}
+        self._words, self._bytes = words, 0
+        self._arguments = set(map(id, arguments))
+        self._guarded: set[tuple[int, str]] = set()
+        self._functions: set[int] = set()
+        self._owners: dict[type, Owner] = {}
+        self._stack = [(root, at) for root in (function, *arguments)]
+        for namespace, name, is_held in words.entries:
+            value = self._entry(namespace, name, visit=False)
+            self._stack += [(value, name)] if is_held else []
+        while self._stack and self.refusal is None:
+            self._visit(*self._stack.pop())
+        for code in words.outer_closures():
+            if id(code) not in self._functions:
+                name = Name(code.co_name, code.co_filename, code.co_firstlineno)
+                self._refuse("closes over variables that cannot be found", name)
+
+    def _refuse(self, why: str, name: Name) -> None:
+        self.refusal = self.refusal or Refusal(f"`{name.text}` {why}", name.file, name.line)
+
+    def _push(self, values: Iterable[Any], name: Name) -> None:
+        self._stack += [(value, name) for value in values if type(value) not in _SIMPLE]
+
+    def _entry(self, namespace: dict[str, Any], name: Name, visit: bool = True) -> Any:
+        if (id(namespace), name.text) not in self._guarded:
+            self._guarded.add((id(namespace), name.text))
+            self.guards.entry(namespace, name.text, name)
+        value = dict.get(namespace, name.text, MISSING)
+        if visit:
+            self._stack.append((value, name))
+        return value
+
+    def _visit(self, value: Any, name: Name) -> None:
+        kind = type(value)
+        if value is not None and _REFLECTIVE_BUILTINS.get(id(value), name.text) != name.text:
+            self._refuse(f"stands for {value.__name__}", name)
+        if id(value) in self.objects or is_value(value) or issubclass(kind, _FIELDS):
+            return
+        self.objects[id(value)] = value
+        if value is sys.stdout or value is sys.stderr:
+            return
+        if kind is types.FunctionType:
+            self._function(value, name)
+        elif issubclass(kind, type):
+            self._class(value, name)
+        elif issubclass(kind, types.ModuleType):
+            self._namespace(vars(value), self._words.attributes, self._words.reflects, name)
+        elif issubclass(kind, _ROUTINES):
+            if not is_pure(value):
+                self._refuse("is compiled code that may have state of its own", name)
+            if not isinstance(receiver := getattr(value, "__self__", None), types.ModuleType):
+                self._push([receiver], name)
+        elif kind in _WINDOWS or kind is operator.itemgetter:
+            self._push(gc.get_referents(value), name)
+        elif kind is weakref.ref:
+            self._push([self.guards.probe(weakref.ref.__call__, value, name)], name)
+        elif kind is contextvars.ContextVar:
+            self._push([self.guards.probe(_context_value, value, name)], name)
+        elif kind is _Cached and _owner(value) is not Owner.USER:
+            pass
+        elif self._owner(kind) is not Owner.PURE or issubclass(kind, np.ndarray):
+            self._instance(value, name)
+
+    def _owner(self, kind: type) -> Owner:
+        if kind not in self._owners:
+            is_typing = kind.__module__ == "typing"
+            owner = Owner.PURE if is_typing else _owner(kind)
+            self._owners[kind] = Owner.STANDARD if owner is Owner.PURE and not is_typing else owner
+        return self._owners[kind]
+
+    def _function(self, function: types.FunctionType, name: Name) -> None:
+        code, guards, owner = function.__code__, self.guards, owner_of(function.__globals__)
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if id(code) in self._words.ran:
+            self._functions.add(id(code))
+            guards.attribute(function, "__code__", name)
+            for part in ("__defaults__", "__kwdefaults__"):
+                if getattr(function, part):
+                    self._push([guards.attribute(function, part, name)], name)
+            for text, cell in cells.items():
+                if text != "__class__" and id(cell) not in self.objects:
+                    self.objects[id(cell)] = cell
+                    self._cell(cell, Name(text, code.co_filename, code.co_firstlineno))
+        elif owner is not Owner.USER:  # it may be a wrapper, as `no_grad` makes
+            self._push(filter(callable, map(_cell_value, cells.values())), name)
+            if function.__module__.startswith("numpy") and not is_pure(function):
+                self._refuse("may have state of its own", name)
+        if owner is Owner.USER:
+            self._namespace(vars(function), self._words.attributes, self._words.reflects, name)
+
+    def _cell(self, cell: types.CellType, name: Name) -> None:
+        if _cell_value(cell) is MISSING:
+            self.guards.probe(_cell_value, cell, name)
+        else:
+            self._push([self.guards.attribute(cell, "cell_contents", name)], name)
+
+    def _namespace(
+        self, namespace: dict[str, Any], mentions: Mentions, whole: Name | None, name: Name
+    ) -> None:
+        """Guard the attributes in one dict that are mentioned, or all of them."""
+        if whole or self._words.probes:
+            self.guards.items(dict.keys(namespace), name)
+        for text, value in list(dict.items(namespace)):
+            if (mention := mentions.get(text)) and (callable(value) or not mention.called):
+                self._entry(namespace, mention)
+            elif whole and isinstance(text, str) and not text.startswith(("__", "_abc_")):
+                self._entry(namespace, whole._replace(text=text))
+
+    def _class(self, kind: type, name: Name) -> None:
+        words, below = self._words, list[dict[str, Any]]()
+        mentions = words.of_watched if _is_watched(kind) else words.attributes
+        for base in kind.__mro__:
+            if is_compiled(base):
+                if not is_pure(base):
+                    self._refuse(f"is a {base.__name__}, which may have state of its own", name)
+                continue
+            if self._owner(base) in (Owner.CORE, Owner.PURE):
+                continue
+            (members,) = gc.get_referents(vars(base))  # the dict behind the read-only view
+            is_ours = self._owner(base) is Owner.LAYER
+            if not is_ours and (words.probes or words.reflects):
+                self.guards.items(members.keys(), name)
+            for text, member in list(members.items()):
+                is_private = text.startswith("_")
+                mention = mentions.get(text) if not (is_ours and is_private) else None
+                if not is_ours and (self._has_run(member) or (words.reflects and not is_private)):
+                    mention = mention or name._replace(text=text)
+                if mention:
+                    for namespace in (members, *below):  # a subclass could come to override it
+                        self._entry(namespace, mention)
+            below.append(members)
+        if not is_compiled(type(kind)):
+            self._push([type(kind)], name)
+
+    def _has_run(self, member: Any) -> bool:
+        """Operators and the like are called with no mention of their names."""
+        function = member.__func__ if type(member) in (staticmethod, classmethod) else member
+        return type(function) is types.FunctionType and id(function.__code__) in self._words.ran
+
+    def _instance(self, value: Any, name: Name) -> None:
+        kind, words = type(value), self._words
+        if issubclass(kind, Tensor):
+            self.tensors[value] = name
+            if value._alias is not None:
+                offsets = [x for step in steps_from_holder(value) for x in step.offsets]
+                self._push([value._alias.base, *offsets], name)
+            if kind is Tensor:
+                return
+        for base in filter(is_compiled, kind.__mro__):
+            if base not in _PARTS and self._owner(base) is not Owner.PURE:
+                return self._refuse(f"holds a {kind.__name__}, whose state cannot be checked", name)
+            self._push([getattr(value, part) for part in _PARTS.get(base, ())], name)
+        self._contents(value, name)
+        is_bundle = kind is types.SimpleNamespace or dataclasses.is_dataclass(kind)
+        if is_compiled(kind) and not is_bundle:
+            return None
+        self._push([kind], name)
+        # Compiled code and `trees.flatten` read the fields of these, and mention none.
+        whole = words.reflects or (name if is_bundle and not callable(value) else None)
+        if self._owner(kind) in _LAZYML and not _is_watched(kind):
+            whole = None
+        # An argument is left free to die: its type and its dict are part of the call's key.
+        is_held = id(value) not in self._arguments and not issubclass(kind, Tensor)
+        if is_held:
+            self.guards.type_of(value, name)
+        if kind.__dictoffset__:
+            attributes = object.__getattribute__(value, "__dict__")
+            if is_held and not _is_watched(kind):
+                self.guards.probe(_attributes_id, value, name)
+            self._attributes(kind, attributes, whole, name)
+        for base in kind.__mro__:
+            if "__slots__" in vars(base) and self._owner(base) not in _LAZYML:
+                for text, slot in vars(base).items():
+                    if type(slot) is types.MemberDescriptorType:
+                        if mention := words.attributes.get(text) or whole:
+                            self._push([self.guards.probe(_slot, (slot, value), mention)], mention)
+        return None
+
+    def _attributes(
+        self, kind: type, attributes: dict[str, Any], whole: Name | None, name: Name
+    ) -> None:
+        words, is_watched = self._words, _is_watched(kind)
+        mentions = words.of_watched if is_watched else words.attributes
+        if is_watched:
+            self._guarded.update((id(attributes), text) for text in _BOOKKEEPING)
+            self.objects.update((id(attributes.get(text)), None) for text in _BOOKKEEPING)
+        self.objects.setdefault(-id(attributes), attributes)
+        self._namespace(attributes, mentions, whole, name)
+        reflecting = None
+        for base in kind.__mro__[:-1]:
+            reflecting = reflecting or words.reflecting_layers.get(base.__module__)
+            if self._owner(base) is Owner.CORE:
+                continue
+            for text in vars(base).keys() & mentions.keys():  # an attribute would hide these
+                if not text.startswith("_" if self._owner(base) is Owner.LAYER else "__"):
+                    self._entry(attributes, mentions[text])
+        is_ours = not is_watched and self._owner(kind) in _LAZYML
+        for text, value in list(attributes.items()):
+            if is_watched and reflecting:
+                if value is None or isinstance(value, Tensor) or _is_watched(type(value)):
+                    self._entry(attributes, reflecting._replace(text=text))
+            elif is_ours and (callable(value) or dataclasses.is_dataclass(value)):
+                self._entry(attributes, name._replace(text=text))  # it may call the user back
+
+    def _contents(self, value: Any, name: Name) -> None:
+        guards, kind = self.guards, type(value)
+        if issubclass(kind, np.ndarray | bytearray):
+            array = np.asarray(value)
+            self._bytes += array.nbytes
+            if array.dtype.hasobject:
+                self._refuse("holds an array of objects", name)
+            elif self._bytes > MAX_ARRAY_BYTES:
+                self._refuse(f"brings its arrays to over {MAX_ARRAY_BYTES >> 20} MiB", name)
+            else:
+                guards.probe(_array_contents, value, name)
+        base: Any = next((base for base in CONTAINERS if issubclass(kind, base)), None)
+        if base is None:
+            return
+        if len(guards) + base.__len__(value) > MAX_ITEMS:
+            self._refuse(f"brings its containers to over {MAX_ITEMS:,} items", name)
+        elif base in (tuple, frozenset):
+            self._push(base.__iter__(value), name)
+        elif issubclass(kind, tracing.Settings):
+            guards.length(value, name)
+            self._push([guards.entry(value, key, name) for key in value.fixed_keys()], name)
+        elif base is dict:
+            ordered = issubclass(kind, collections.OrderedDict)
+            keys = (collections.OrderedDict if ordered else dict).keys(value)
+            self._push(guards.items(keys, name) + guards.items(dict.values(value), name), name)
+        elif kind is base:
+            self._push(guards.items(value, name), name)
+        else:
+            self._push(guards.probe(_items, (base, value), name), name)
+
+
+_Cached = type(functools.cache(len))
+
+
+def is_value(value: Any) -> bool:
+    """Whether an object has no state that could change."""
+    kind = type(value)
+    return issubclass(kind, _INERT) and not (issubclass(kind, VALUES) and kind.__dictoffset__)
+
+
+def _owner(definition: Any) -> Owner:
+    module = sys.modules.get(definition.__module__)
+    return Owner.USER if module is None else owner_of(vars(module))
+
+
+def _is_watched(kind: type) -> bool:
+    return not tracing.watched_classes.isdisjoint(kind.__mro__)
+
+
+def _cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _context_value(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+def _slot(place: tuple[Any, Any]) -> Any:
+    try:
+        return place[0].__get__(place[1])
+    except AttributeError:
+        return MISSING
+
+
+def _items(place: tuple[Any, Any]) -> tuple[Any, ...]:
+    return tuple(place[0].__iter__(place[1]))
+
+
+def _attributes_id(instance: Any) -> int:
+    return id(object.__getattribute__(instance, "__dict__"))
+
+
+def _array_contents(value: Any) -> tuple[Any, ...]:
+    array = np.asarray(value)
+    return array.shape, array.dtype, array.tobytes()
