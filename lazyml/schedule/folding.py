@@ -40,7 +40,8 @@ def fold_rows(groups: list[Group], outputs: Collection[Node], limits: Capabiliti
         for earlier in rows.before:
             group.run_after(earlier)
         folded.add(rows)
-    unused = {rows for rows in folded if not rows.after and not set(rows.members) & set(outputs)}
+    wanted = set(outputs)
+    unused = {rows for rows in folded if not rows.after and wanted.isdisjoint(rows.members)}
     for rows in unused:
         for earlier in rows.before:
             earlier.after.discard(rows)

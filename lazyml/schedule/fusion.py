@@ -7,7 +7,9 @@ that apart from what merely pays, and the reason for each refusal stays with the
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lazyml.ir.capabilities import Capabilities
@@ -22,6 +24,8 @@ _MAX_EPILOGUE_COST = 96
 _MAX_PRODUCTS = 2
 #: How many earlier readers of a buffer are tried as siblings.
 _SIBLINGS_TRIED = 3
+#: How many edges the search for a path follows from each end.
+_SEARCHED = 256
 
 
 @dataclass(eq=False)
@@ -55,25 +59,51 @@ class Group:
         self.lift(other.level + 1)
 
     def lift(self, level: int) -> None:
-        pending = [(self, level)]
+        """Raise its level, and those after it. Taken in their old order, each moves only once."""
+        if self.level >= level:
+            return
+        pending, waiting = [(self.level, id(self), self)], {self}
+        self.level = level
         while pending:
-            group, level = pending.pop()
-            if group.level < level:
-                group.level = level
-                pending += [(later, level + 1) for later in group.after]
+            group = heapq.heappop(pending)[2]
+            for later in group.after:
+                if later.level <= group.level:
+                    if later not in waiting:
+                        waiting.add(later)
+                        heapq.heappush(pending, (later.level, id(later), later))
+                    later.level = group.level + 1
 
 
-def reaches(earlier: Group, targets: Iterable[Group]) -> bool:
-    """Whether any of `targets` depends on `earlier`."""
-    pending, visited = list(targets), set()
-    while pending:
-        group = pending.pop()
-        if group.level > earlier.level and group not in visited:
-            if earlier in group.before:
-                return True
-            visited.add(group)
-            pending += group.before
+def reaches(earlier: Group, targets: Collection[Group]) -> bool:
+    """Whether any of `targets` may depend on `earlier`. Only a no is certain.
+
+    It searches from both ends, and stops when either runs out. If neither does soon, the answer is
+    yes: that is nearly always so, and finding the path from each kernel of a backward pass to its
+    forward kernel would take quadratic time.
+    """
+    top = max((x.level for x in targets), default=0) if len(targets) < _SEARCHED else math.inf
+    if top <= earlier.level:
+        return False
+    forward = _edges(earlier.after, lambda group: group.after if group.level < top else ())
+    backward = _edges(targets, lambda group: group.before if group.level > earlier.level else ())
+    # Targets are where the backward search starts, so meeting `earlier` among them is no path.
+    for count, (ahead, behind) in enumerate(zip(forward, backward, strict=False)):
+        if ahead in targets or (behind is earlier and count >= len(targets)) or count == _SEARCHED:
+            return True
     return False
+
+
+def _edges(
+    first: Iterable[Group], neighbours: Callable[[Group], Iterable[Group]]
+) -> Iterator[Group]:
+    """The group at the end of each edge, breadth first."""
+    pending, visited = [first], set()
+    for groups in pending:
+        for group in groups:
+            yield group
+            if group not in visited:
+                visited.add(group)
+                pending.append(neighbours(group))
 
 
 def fuse(anchors: dict[Node, Expression], capabilities: Capabilities) -> list[Group]:
@@ -107,6 +137,8 @@ def fuse(anchors: dict[Node, Expression], capabilities: Capabilities) -> list[Gr
             if other is group:
                 continue
             related = neighbour in producers
+            if not related and other.level != group.level:
+                continue  # one would have to wait for the other's inputs
             reason = _why_illegal(other, group) or _why_unwise(other, group, related, capabilities)
             if reason is None:
                 group_of.update(dict.fromkeys(group.members, other))
@@ -151,7 +183,7 @@ def _why_unwise(first: Group, second: Group, related: bool, limits: Capabilities
         return "the sums of more products would not fit in registers"
     if len(members | first.sources | second.sources) >= limits.max_bindings:
         return f"the kernel might need more than the device's {limits.max_bindings} buffers"
-    if not related and (has_matmul or first.level != second.level):
+    if not related and has_matmul:
         return "one would have to wait for the other's inputs"
     return None
 

@@ -18,11 +18,11 @@ def order_updates(
     groups: list[Group], outputs: Collection[Node], donated: Collection[Node]
 ) -> list[Group]:
     """Add orderings to `groups`, and return them with the copies that are needed."""
-    readers: dict[Node, list[Group]] = {}
+    readers: dict[Node, set[Group]] = {}
     producer = {member: group for group in groups for member in group.members}
     for group in groups:
         for source in group.sources:
-            readers.setdefault(source, []).append(group)
+            readers.setdefault(source, set()).add(group)
 
     result = []
     overwritten = set()
@@ -30,23 +30,22 @@ def order_updates(
         update = group.leader
         if update is not None and update.op in IN_PLACE:
             base = update.inputs[0]
-            others = [reader for reader in readers[base] if reader is not group]
             survives = base in outputs or (base.op is Op.BUFFER and base not in donated)
             # A second writer has become one of the first one's predecessors, so it must copy.
             if (
                 survives
                 or base in overwritten
                 or base in update.inputs[1:]
-                or reaches(group, others)
+                or reaches(group, readers[base])
             ):
                 copy = _copy_base(group, update)
                 if base in producer:
                     copy.run_after(producer[base])
-                readers[base].append(copy)
+                readers[base].add(copy)
                 result.append(copy)
             else:
                 overwritten.add(base)
-                for reader in others:
+                for reader in readers[base] - {group}:
                     group.run_after(reader)
         result.append(group)
     return result

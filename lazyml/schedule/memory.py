@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import heapq
+import itertools
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -77,18 +80,41 @@ def _share_storage(
 
 
 class _Arena:
-    """The occupied ranges of one slot, in order."""
+    """The gaps in one slot."""
 
-    def __init__(self, slot: int) -> None:
+    def __init__(self, slot: int, nbytes: int) -> None:
         self.slot = slot
-        self.ranges: list[tuple[int, int]] = []
+        #: Pairs of a length and a start, in order; and each gap's other edge, by start and by end.
+        self._gaps: list[tuple[int, int]] = []
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+        self.release(0, nbytes)
 
-    def find(self, nbytes: int, limit: int) -> int | None:
-        """The start of the tightest gap that fits."""
-        ends = [0, *(end for _, end in self.ranges)]
-        starts = [*(start for start, _ in self.ranges), limit]
-        gaps = [(b - a, a) for a, b in zip(ends, starts, strict=True) if b - a >= nbytes]
-        return min(gaps)[1] if gaps else None
+    def take(self, nbytes: int) -> int | None:
+        """Occupy the start of the tightest gap that fits, and return it."""
+        at = bisect.bisect_left(self._gaps, (nbytes, 0))
+        if at == len(self._gaps):
+            return None
+        length, start = self._gaps[at]
+        self._remove(start, start + length)
+        self.release(start + nbytes, start + length)
+        return start
+
+    def release(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        if (before := self._starts.get(start)) is not None:
+            self._remove(before, start)
+            start = before
+        if (after := self._ends.get(end)) is not None:
+            self._remove(end, after)
+            end = after
+        bisect.insort(self._gaps, (end - start, start))
+        self._ends[start], self._starts[end] = end, start
+
+    def _remove(self, start: int, end: int) -> None:
+        del self._gaps[bisect.bisect_left(self._gaps, (end - start, start))]
+        del self._ends[start], self._starts[end]
 
 
 def _pack(
@@ -104,38 +130,49 @@ def _pack(
     for node in sorted(lifetimes, key=lambda node: (lifetimes[node][0], -node.nbytes)):
         born, last = lifetimes[node]
         while live and live[0][0] < born:
-            _, number, start, end = live.pop(0)
-            arenas[number].ranges.remove((start, end))
+            _, number, start, end = heapq.heappop(live)
+            arenas[number].release(start, end)
         nbytes = -(-node.nbytes // limits.alignment) * limits.alignment
-        for number, arena in enumerate(arenas):  # noqa: B007
-            limit = max(min(_ARENA_BYTES, limits.max_buffer_bytes), sizes[arena.slot - first_slot])
-            if (offset := arena.find(nbytes, limit)) is not None:
+        for number in itertools.count():
+            if number == len(arenas):
+                room = max(min(_ARENA_BYTES, limits.max_buffer_bytes), nbytes)
+                arenas.append(_Arena(first_slot + len(sizes), room))
+                sizes.append(0)
+            arena = arenas[number]
+            if (offset := arena.take(nbytes)) is not None:
                 break
-        else:
-            number, arena, offset = len(arenas), _Arena(first_slot + len(sizes)), 0
-            arenas.append(arena)
-            sizes.append(0)
-        bisect.insort(arena.ranges, (offset, offset + nbytes))
-        bisect.insort(live, (last, number, offset, offset + nbytes))
+        heapq.heappush(live, (last, number, offset, offset + nbytes))
         sizes[arena.slot - first_slot] = max(sizes[arena.slot - first_slot], offset + nbytes)
         places[node] = Place(arena.slot, offset, node.nbytes)
     return places
 
 
+class _Touched:
+    """A set of bytes. For each slot, the starts and ends of its ranges alternate in one list."""
+
+    def __init__(self) -> None:
+        self._edges: defaultdict[int, list[int]] = defaultdict(list)
+
+    def meets(self, place: Place) -> bool:
+        edges = self._edges[place.slot]
+        at = bisect.bisect_right(edges, place.offset)
+        return bool(at % 2) or (at < len(edges) and edges[at] < place.offset + place.nbytes)
+
+    def add(self, place: Place) -> None:
+        edges, start, end = self._edges[place.slot], place.offset, place.offset + place.nbytes
+        first, last = bisect.bisect_left(edges, start), bisect.bisect_right(edges, end)
+        edges[first:last] = [edge for edge, at in ((start, first), (end, last)) if not at % 2]
+
+
 def derive_barriers(accesses: Iterable[tuple[Sequence[Place], Sequence[Place]]]) -> list[bool]:
     """For each kernel's reads and writes, whether they conflict with any since the last barrier."""
     barriers = []
-    read: dict[int, set[Place]] = {}
-    written: dict[int, set[Place]] = {}
-
-    def meets(places: Iterable[Place], earlier: dict[int, set[Place]]) -> bool:
-        return any(place.overlaps(old) for place in places for old in earlier.get(place.slot, ()))
-
+    read, written = _Touched(), _Touched()
     for reads, writes in accesses:
-        barriers.append(meets((*reads, *writes), written) or meets(writes, read))
+        barriers.append(any(map(written.meets, (*reads, *writes))) or any(map(read.meets, writes)))
         if barriers[-1]:
-            read, written = {}, {}
+            read, written = _Touched(), _Touched()
         for places, record in ((reads, read), (writes, written)):
             for place in places:
-                record.setdefault(place.slot, set()).add(place)
+                record.add(place)
     return barriers

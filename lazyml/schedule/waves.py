@@ -29,7 +29,7 @@ def arrange(
     # values have no other readers, so it can run in place, and its small pieces can merge.
     last = [group for group in groups if group.is_pointwise and not group.after]
     waves = _waves([group for group in groups if group.after or not group.is_pointwise], stored)
-    if waves and not any(group.before.intersection(waves[-1]) for group in last):
+    if waves and {earlier for group in last for earlier in group.before}.isdisjoint(waves[-1]):
         waves[-1] += last
     elif last:
         waves.append(last)
