@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
-from lazyml.ir.node import Op
+from collections import Counter
+
+from lazyml.ir.node import Node, Op
 from lazyml.schedule import attention
-from lazyml.schedule.inlining import IN_PLACE
+from lazyml.schedule.inlining import IN_PLACE, INLINED
 from lazyml.schedule.kernel import Kernel
+
+
+def _needed(kernel: Kernel) -> Counter[Node]:
+    """How many elements of each node it touches. Under a slice, only a part is computed."""
+    needed = Counter({node: node.size for node in kernel.outputs})
+    for node in reversed(kernel.nodes):
+        needed[node] = min(needed[node], node.size)
+        for at, source in enumerate(node.inputs):
+            if node.op is Op.DEQUANTIZE:
+                needed[source] += source.size * needed[node] // max(node.size, 1)
+            elif node.op in INLINED:
+                needed[source] += needed[node]
+            elif at or node.op not in IN_PLACE:
+                needed[source] += source.size
+            elif node.op is Op.SCATTER:
+                needed[source] += node.inputs[1].size
+    return needed
 
 
 def bytes_moved(kernel: Kernel) -> int:
     """Each input read once and each output written once; less where a part is all it touches."""
-    leader = kernel.leader
+    needed = _needed(kernel)
     written = [node.inputs[1] if node.op in IN_PLACE else node for node in kernel.outputs]
-    computed = [node.size for node in kernel.nodes if node.inputs and node.op not in IN_PLACE]
-    most = max([*computed, *(node.size for node in written)])
-    if leader and leader.op not in IN_PLACE:
-        most = max([most, *(node.size for node in leader.inputs)])
-    replaced = [node.inputs[0] for node in kernel.outputs if node.op is Op.UPDATE]
-    inputs = (node for node in kernel.inputs if node not in replaced)
-    read = sum(min(node.size, most) * node.dtype.itemsize for node in inputs)
+    read = sum(needed[node] * node.dtype.itemsize for node in kernel.inputs)
     return read + sum(node.nbytes for node in written)
 
 
 def flops(kernel: Kernel) -> int:
     """One operation per element of each function, and two per term of a product."""
-    total = 0
+    total, needed = 0, _needed(kernel)
     for node in kernel.nodes:
         if node.op is Op.MATMUL:
             total += 2 * node.size * node.inputs[0].shape[-1]
@@ -33,5 +46,5 @@ def flops(kernel: Kernel) -> int:
         elif node.op in (Op.REDUCE, Op.SCAN):
             total += node.inputs[0].size
         elif node.op is Op.ELEMENTWISE:
-            total += node.size
+            total += needed[node]
     return total

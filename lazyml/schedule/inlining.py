@@ -40,6 +40,8 @@ _MAX_BROADCAST_COST = 7
 _MAX_OVERLAPPED_COST = 2
 #: Each reshape between other views can multiply the size of an index expression.
 _MAX_RESHAPES = 5
+#: NumPy computes all of a value for each kernel that reads a part, as each step of a loop does.
+_MAX_PARTIAL_READERS = 4
 
 
 class Order(enum.Enum):
@@ -128,6 +130,9 @@ class _Inliner:
         self.anchors = set(outputs)
         self.expressions: dict[Node, Expression] = {}
         self.readers: Counter[Node] = Counter()
+        #: How many of those take only a part, where that costs as much as the whole.
+        self.partial_readers: Counter[Node] = Counter()
+        self.computes_whole = not capabilities.parallel
         self.broadcast: set[Node] = set()
         #: Read through windows that overlap.
         self.overlapped: set[Node] = set()
@@ -147,6 +152,12 @@ class _Inliner:
         elif node.op in (Op.BOUNDARY, Op.DEQUANTIZE, Op.SORT, Op.HOST):
             self.anchors.update(map(under_reshapes, node.inputs))
         transparent = node.op is Op.VIEW and node not in self.anchors
+        if self.computes_whole and node.op in (Op.VIEW, Op.GATHER):
+            whole = node.inputs[0]
+            if node.size < whole.size:
+                self.partial_readers[whole] += 1
+            if transparent:
+                self.partial_readers[whole] += self.partial_readers[node]
         for source in set(node.inputs):
             self.readers[source] += self.readers[node] if transparent else 1
             repeats = node.op in (Op.VIEW, Op.ELEMENTWISE) and node.size > source.size
@@ -212,7 +223,10 @@ class _Inliner:
     def _worth_storing(self, node: Node, expression: Expression) -> bool:
         if expression.reshapes > _MAX_RESHAPES:
             return True
-        if node.op in (Op.VIEW, Op.BOUNDARY, Op.DEQUANTIZE):
+        is_free = node.op in (Op.VIEW, Op.BOUNDARY, Op.DEQUANTIZE)
+        if self.partial_readers[node] > _MAX_PARTIAL_READERS and node.inputs:
+            return not is_free or is_view(node, "embed")
+        if is_free:
             return False
         if node in self.broadcast and expression.cost > _MAX_BROADCAST_COST:
             return True

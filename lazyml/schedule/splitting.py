@@ -1,4 +1,4 @@
-"""Cuts long reductions, scans, sorts and matrix products into stages.
+"""Cuts long reductions, sums, scans, sorts and matrix products into stages.
 
 A few long rows would leave most of a GPU idle, and would outlast the loop cap of some drivers.
 Each stage is an ordinary node, so it fuses with its neighbours like any other.
@@ -15,6 +15,7 @@ from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
 from lazyml.ir.node import Node, Op, Reduction, Runs
 from lazyml.schedule.alignment import align_product
+from lazyml.schedule.padded_sums import add_in_place
 from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
 #: The longest row that one workgroup reduces, when there are few rows and when there are many.
@@ -28,6 +29,8 @@ _SCAN_BLOCK = 64
 
 
 def split(node: Node, capabilities: Capabilities) -> Node:
+    if node.op is Op.ELEMENTWISE:
+        return add_in_place(node, capabilities)
     if not capabilities.parallel:
         return node
     match node.op:
