@@ -6,6 +6,7 @@ be had, the kernel works on a copy.
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Collection
 
 from lazyml.ir import build
@@ -24,16 +25,23 @@ def order_updates(
         for source in group.sources:
             readers.setdefault(source, set()).add(group)
 
+    def survives(base: Node) -> bool:
+        return base in outputs or (base.op is Op.BUFFER and base not in donated)
+
+    updates = [(g, g.leader.inputs[0]) for g in groups if g.leader and g.leader.op in IN_PLACE]
+    first_writers = {base: group for group, base in reversed(updates) if not survives(base)}
+    if first_writers:
+        _level_ahead(groups, {g: readers[base] - {g} for base, g in first_writers.items()})
+
     result = []
     overwritten = set()
     for group in groups:
         update = group.leader
         if update is not None and update.op in IN_PLACE:
             base = update.inputs[0]
-            survives = base in outputs or (base.op is Op.BUFFER and base not in donated)
             # A second writer has become one of the first one's predecessors, so it must copy.
             if (
-                survives
+                survives(base)
                 or base in overwritten
                 or base in update.inputs[1:]
                 or reaches(group, readers[base])
@@ -49,6 +57,36 @@ def order_updates(
                     group.run_after(reader)
         result.append(group)
     return result
+
+
+def _level_ahead(groups: list[Group], wanted: dict[Group, set[Group]]) -> None:
+    """Give groups the levels that they will have if each of `wanted` can wait for its readers.
+
+    Otherwise each ordering in a chain of updates would lift all the rest of the chain.
+    """
+    rank = {group: at for at, group in enumerate(groups)}
+    waiting = {group: len(group.before) for group in groups}
+    unread = {group: len(readers) for group, readers in wanted.items()}
+    writers: dict[Group, list[Group]] = {}
+    for writer, readers in wanted.items():
+        for reader in readers:
+            writers.setdefault(reader, []).append(writer)
+    # An update that still has readers goes only when nothing else can, as when they depend on it.
+    ready = sorted((bool(unread.get(group)), rank[group]) for group in groups if not group.before)
+    done: set[Group] = set()
+    while ready:
+        if (group := groups[heapq.heappop(ready)[1]]) in done:
+            continue
+        earlier = (*group.before, *wanted.get(group, ()))
+        group.level = max((other.level + 1 for other in earlier if other in done), default=0)
+        done.add(group)
+        for later in group.after:
+            waiting[later] -= 1
+        for later in writers.get(group, ()):
+            unread[later] -= 1
+        for later in (*group.after, *writers.get(group, ())):
+            if not waiting[later]:
+                heapq.heappush(ready, (bool(unread.get(later)), rank[later]))
 
 
 def _copy_base(group: Group, update: Node) -> Group:

@@ -40,6 +40,10 @@ _MAX_BROADCAST_COST = 7
 _MAX_OVERLAPPED_COST = 2
 #: Each reshape between other views can multiply the size of an index expression.
 _MAX_RESHAPES = 5
+#: A loop that keeps taking the rest of a tensor would put all earlier slices into each kernel.
+_MAX_NESTED_SLICES = 32
+#: A slice is small beside a tensor that is this many times its size.
+_SMALL_SLICE = 8
 #: NumPy computes all of a value for each kernel that reads a part, as each step of a loop does.
 _MAX_PARTIAL_READERS = 4
 
@@ -61,6 +65,8 @@ class Expression:
     reads: Reads = field(default_factory=set)
     cost: int = 0
     reshapes: int = 0
+    #: The slices among the views that it ends in.
+    slices: int = 0
 
     @property
     def sources(self) -> set[Node]:
@@ -136,6 +142,8 @@ class _Inliner:
         self.broadcast: set[Node] = set()
         #: Read through windows that overlap.
         self.overlapped: set[Node] = set()
+        #: Versions of a tensor that lie between two writes.
+        self.passing: set[Node] = set()
         for node in reversed(order):
             self._note_demands(node)
 
@@ -146,6 +154,8 @@ class _Inliner:
             self.anchors.update(source for source in sources if source.inputs)
         elif node.op in IN_PLACE:
             self.anchors.add(node.inputs[0])
+            if node.inputs[0].op in IN_PLACE:
+                self.passing.add(node.inputs[0])
         elif node.op is Op.CUSTOM:
             given = zip(node.inputs, node.arg.inputs, strict=False)
             self.anchors.update(under_reshapes(x) for x, how in given if how.shape is not None)
@@ -198,6 +208,8 @@ class _Inliner:
         if node.op is Op.VIEW:
             result.reshapes += node.arg.kind == "reshape"
             result.cost += node.arg.kind in ("embed", "unwindow")
+            below = 0 if node.inputs[0] in self.anchors else self.expressions[node.inputs[0]].slices
+            result.slices = below + (node.arg.kind == "slice")
         return result
 
     def _fit(self, node: Node) -> Expression:
@@ -221,8 +233,11 @@ class _Inliner:
                 return expression
 
     def _worth_storing(self, node: Node, expression: Expression) -> bool:
-        if expression.reshapes > _MAX_RESHAPES:
+        if expression.reshapes > _MAX_RESHAPES or expression.slices > _MAX_NESTED_SLICES:
             return True
+        if is_view(node, "slice") and node.inputs[0] in self.passing:
+            # A backward pass reads it again, for which each version would have to be kept whole.
+            return self.readers[node] > 1 and node.size * _SMALL_SLICE <= node.inputs[0].size
         is_free = node.op in (Op.VIEW, Op.BOUNDARY, Op.DEQUANTIZE)
         if self.partial_readers[node] > _MAX_PARTIAL_READERS and node.inputs:
             return not is_free or is_view(node, "embed")

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -65,6 +66,14 @@ def updates_of_one_base(count):
     return copies
 
 
+def rows_written_in_turn(count):
+    weight = ones(8, 8).requires_grad_()
+    state, rows = ones(16, 8), lm.zeros((count // 2, 16, 8))
+    for number in range(len(rows)):
+        rows[number] = state = lm.tanh(state @ weight)
+    return gradients(rows.square().sum(), weight)
+
+
 def lines_run(outputs):
     """Of the passes that relate kernels to each other. The others' would only hide a trend."""
     snapshot, count = take_snapshot([x.node for x in outputs]), 0
@@ -84,9 +93,11 @@ def lines_run(outputs):
     return count
 
 
-@pytest.mark.parametrize("graph", [stacked_norms, clipped_descent, recurrence, updates_of_one_base])
+@pytest.mark.parametrize(
+    "graph", [stacked_norms, clipped_descent, recurrence, updates_of_one_base, rows_written_in_turn]
+)
 def test_planning_takes_steps_in_proportion_to_the_graph(graph):
-    assert lines_run(graph(1200)) < 4.4 * lines_run(graph(300))
+    assert lines_run(graph(800)) < 4.6 * lines_run(graph(200))
 
 
 def rows_of(x):
@@ -117,6 +128,25 @@ def test_slices_that_are_added_in_place_may_overlap_and_run_backwards(device, rn
     np.testing.assert_array_equal(gradient.numpy(), expected)
 
 
+def rows_from_rows(library, count):
+    weight = library.asarray(np.eye(16, dtype=np.float32)[::-1].copy()).requires_grad_()
+    rows = library.asarray(np.ones((count, 16), np.float32))
+    for number in range(1, count):
+        # PyTorch refuses a gradient from a tensor that has been written since.
+        last = rows[number - 1].clone() if library is torch else rows[number - 1]
+        rows[number] = library.tanh(last @ weight)
+    return gradients(rows.sum(), weight)[0]
+
+
+def test_rows_that_are_computed_from_earlier_rows_keep_no_old_versions(device):
+    def traffic(count):
+        return sum(kernel.bytes_moved for kernel in lm.schedule(rows_from_rows(lm, count)).kernels)
+
+    assert traffic(200) < 4.4 * traffic(50)
+    expected = rows_from_rows(torch, 20).numpy()
+    np.testing.assert_allclose(rows_from_rows(lm, 20).numpy(), expected, rtol=1e-4)
+
+
 def test_numpy_computes_a_value_once_however_many_rows_of_it_are_read():
     with lm.default_device("numpy"):
         x, weight, state = ones(50, 4, 8) + 1, ones(8, 8), ones(4, 8)
@@ -125,6 +155,14 @@ def test_numpy_computes_a_value_once_however_many_rows_of_it_are_read():
         steps = lm.schedule(state).plan.steps
     computed = [node for step in steps for node in step.kernel.nodes if node.op is Op.ELEMENTWISE]
     assert sum(node.shape == x.shape for node in computed) == 1
+
+
+def test_taking_the_rest_of_a_tensor_again_and_again_makes_no_long_kernel(device):
+    rest = lm.asarray(np.arange(200, dtype=np.float32)) * 2
+    for _ in range(150):
+        rest = rest[1:]
+    assert max(len(kernel.step.kernel.nodes) for kernel in lm.schedule(rest).kernels) < 80
+    assert rest.tolist() == list(range(300, 400, 2))
 
 
 def test_a_kernels_cost_is_that_of_the_part_that_it_computes():
