@@ -130,7 +130,7 @@ def test_slices_that_are_added_in_place_may_overlap_and_run_backwards(device, rn
 
 def rows_from_rows(library, count):
     weight = library.asarray(np.eye(16, dtype=np.float32)[::-1].copy()).requires_grad_()
-    rows = library.asarray(np.ones((count, 16), np.float32))
+    rows = library.asarray(np.ones((count, 64, 16), np.float32))
     for number in range(1, count):
         # PyTorch refuses a gradient from a tensor that has been written since.
         last = rows[number - 1].clone() if library is torch else rows[number - 1]
