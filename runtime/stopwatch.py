@@ -40,20 +40,20 @@ class Stopwatch:
         #: The matmul's seconds at the full clock, and when the clock was last seen to be full.
         self._best: float | None = None
         self._seen = -math.inf
-        #: What timing adds to each kernel, and what the smallest kernel takes untimed.
-        self._overhead = self._least = 0.0
 
     def time(
         self, executable: Executable, slots: Sequence[Buffer], scalars: Sequence[Number]
     ) -> list[float]:
         """Run once, and return the seconds of each step."""
-        is_gpu = self._device.info.kind != "software"
-        if is_gpu and time.perf_counter() > self._seen + _TRUSTED_SECONDS:
-            with uncounted(), contextlib.suppress(OutOfMemoryError):
+        overhead = least = 0.0
+        with uncounted(), contextlib.suppress(OutOfMemoryError):
+            is_gpu = self._device.info.kind != "software"
+            if is_gpu and time.perf_counter() > self._seen + _TRUSTED_SECONDS:
                 self._raise_clock()
-            self._seen = time.perf_counter()
+                self._seen = time.perf_counter()
+            overhead, least = self._timestamp_cost
         times = executable.run_timed(slots, scalars)
-        return [max(seconds - self._overhead, min(seconds, self._least)) for seconds in times]
+        return [max(seconds - overhead, min(seconds, least)) for seconds in times]
 
     @functools.cached_property
     def _load(self) -> Workload:
@@ -73,25 +73,30 @@ class Stopwatch:
                 return
             for _ in range(min(int(_BURST_SECONDS / max(sum(times), 1e-9)), 64)):
                 matmul.run(slots, ())
-        if self._best is None:
-            self._weigh_timestamps()
         # This is all that the device has now, be it hot or shared with another program.
         self._best = statistics.median_high(recent[-5:])
 
-    def _weigh_timestamps(self) -> None:
+    @functools.cached_property
+    def _timestamp_cost(self) -> tuple[float, float]:
+        """What timing adds to each kernel, and what the smallest kernel takes untimed.
+
+        On an H200 it adds 0.9 us under Vulkan and 3 us under CUDA.
+        """
+        if self._device.info.backend == "numpy":
+            return 0.0, 0.0
         chain = Workload(self._device, 8, product=False, count=_CHAIN)
         executable, slots = chain.executable, chain.allocate()
 
-        def untimed(runs: int = 8) -> float:
+        def untimed(runs: int = 4) -> float:
             start = time.perf_counter()
             for _ in range(runs):
                 executable.run(slots, ())
             self._device.synchronize()
             return (time.perf_counter() - start) / (runs * _CHAIN)
 
-        self._least = min(untimed() for _ in range(3))
-        timed = min(statistics.median(executable.run_timed(slots, ())) for _ in range(2))
-        self._overhead = max(timed - self._least, 0.0)
+        least = min(untimed() for _ in range(4))
+        timed = min(statistics.median(executable.run_timed(slots, ())) for _ in range(3))
+        return max(timed - least, 0.0), least
 
 
 stopwatch = functools.cache(Stopwatch)
