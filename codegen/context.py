@@ -147,9 +147,9 @@ class KernelBuilder(Builder):
         """Whether an index is not negative."""
         return self.index(condition).to(dtypes.int32) >= 0
 
-    def report_fault(self) -> None:
+    def report_fault(self, word: Value) -> None:
         self._fault = self._fault or Memory("index_fault", dtypes.uint32, "buffer")
-        self.store(self._fault, 0, 1)
+        self.store(self._fault, word, 1)
 
     def program(self) -> Program:
         remove_dead_values(self.body)

@@ -121,7 +121,7 @@ class Evaluator:
                     there = Request(source, at, conditions) if source.shape else Request(source, ())
                     operands.append((yield there))
                 if node.arg == "check_index":
-                    return self._check_index(operands[0], operands[1], conditions)
+                    return self._check_index(operands, conditions)
                 result = apply_function(node.arg, operands, node.inputs[-1].dtype, node.dtype)
                 if node.arg in ("cast", "subtract"):  # a difference can cancel to a plain negation
                     result = builder.disguised(result)
@@ -209,14 +209,14 @@ class Evaluator:
     def guard(self, conditions: Sequence[Index]) -> Value | None:
         return all_of(*map(self.builder.holds, conditions))
 
-    def _check_index(self, value: Value, extent: Value, conditions: Sequence[Index]) -> Value:
-        builder = self.builder
+    def _check_index(self, operands: Sequence[Value], conditions: Sequence[Index]) -> Value:
+        builder, (value, extent, word) = self.builder, operands
         limit = extent.to(value.dtype)
         if value.dtype.kind == "int":
             value = builder.select(value < 0, value + limit, value)
         inside = (value >= 0) & (value < limit)
         with builder.when(~inside, self.guard(conditions)):
-            builder.report_fault()
+            builder.report_fault(word)
         return builder.select(inside, value, 0).to(dtypes.int32).named("checked")
 
     def safe_index(self, position: Index, conditions: Sequence[Index]) -> Value:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -17,6 +17,7 @@ import numpy as np
 from lazyml.errors import DeviceError, OutOfMemoryError
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.dtypes import DType, Format, Number, float64
+from lazyml.runtime.faults import FaultLog
 from lazyml.runtime.lock import lock
 from lazyml.runtime.memory import Buffer, Pool, forget_pool
 from lazyml.schedule.kernel import Kernel
@@ -65,6 +66,7 @@ class Device(abc.ABC):
     def __init__(self, info: DeviceInfo, capabilities: Capabilities) -> None:
         self.info = info
         self.capabilities = capabilities
+        self.faults = FaultLog(self)
         #: Why it can no longer be used, once it has been abandoned.
         self.refusal: str | None = None
 
@@ -104,7 +106,7 @@ class Device(abc.ABC):
             raise DeviceError(refusal)
 
         self.refusal = refusal
-        for name in ("allocate", "upload", "download", "prepare", "synchronize", "take_fault"):
+        for name in ("allocate", "upload", "download", "prepare", "synchronize", "read_faults"):
             setattr(self, name, refuse)
         for member in vars(self).values():
             if isinstance(member, Pool):
@@ -152,12 +154,9 @@ class Device(abc.ABC):
         """Wait for all work."""
 
     @abc.abstractmethod
-    def take_fault(self) -> bool:
-        """Whether finished work has met an index out of range since the last call."""
+    def read_faults(self, count: int) -> Iterable[int]:
+        """Wait for all work, and give the words among the fault table's first that are set."""
 
-    def check_faults(self) -> None:
-        if self.take_fault():
-            raise IndexError(
-                f"an index was out of range in work that ran on {self} since the last read. "
-                "The results that depend on it are not valid."
-            )
+    @abc.abstractmethod
+    def clear_faults(self) -> None:
+        """Zero the fault table. No work is running."""

@@ -95,7 +95,6 @@ class _HostStep(Executable):
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
         work, data = self._node.arg, self._array.reshape(-1).view(np.uint8)
         self._device.download(buffer_at(self._source, slots), data)
-        self._device.check_faults()
         work.function(self._array, *work.arguments)
         self._device.upload(buffer_at(self._target, slots), data)
 

@@ -58,6 +58,9 @@ class Launcher:
             slots = [*inputs, *[spare.get(slot) or allocate(nbytes) for slot, nbytes in sizes]]
         else:
             slots = [*inputs, *map(allocate, plan.allocations)]
+        faults = self.device.faults
+        if plan.lineage.checks or faults.runs or faults.tainted:
+            scalars = faults.begin(plan, slots, scalars)
         if timing.is_wanted():
             timing.run(self.device, plan, self.executable, slots, scalars)
         else:

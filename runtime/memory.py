@@ -42,22 +42,16 @@ class Block(NamedTuple):
 class Buffer:
     """Device memory, which returns to its pool when the last reference goes."""
 
-    __slots__ = ("_returned", "block", "handle", "nbytes", "offset")
+    __slots__ = ("__weakref__", "handle", "nbytes", "offset", "reference")
 
-    def __init__(self, block: Block, nbytes: int, returned: deque[Block]) -> None:
-        self.block = block
-        self._returned = returned
+    #: Names it without keeping it alive.
+    reference: weakref.ref[Buffer]
+
+    def __init__(self, block: Block, nbytes: int) -> None:
         self.nbytes = nbytes
         #: The driver's allocation, and where in it this buffer starts.
         self.handle = block.slab.handle
         self.offset = block.offset
-
-    def __del__(self) -> None:
-        # This can run in any thread, in the middle of the pool's own code, so it only queues.
-        try:
-            self._returned.append(self.block)
-        except AttributeError:  # Ctrl-C came before __init__
-            pass
 
 
 class _LostBuffer(Buffer):
@@ -102,7 +96,11 @@ class Pool:
         self._alignment, self._slab_bytes, self._largest = alignment, slab_bytes, largest
         self._totals = totals if counted else Stats()
         self._free: dict[int, list[Block]] = {}
-        self._returned: deque[Block] = deque()
+        self._lent: dict[weakref.ref[Buffer], Block] = {}
+        # A buffer can die in any thread, in the middle of the pool's own code, so it only queues.
+        # It does so without running Python, in which a Ctrl-C would be swallowed.
+        self._returned: deque[weakref.ref[Buffer]] = deque()
+        self._on_death = self._returned.append
         self._in_use = self._peak = self._reserved = 0
         _pools.add(self)
 
@@ -118,12 +116,15 @@ class Pool:
             self._peak = self._in_use
         if self._totals.bytes_in_use > self._totals.peak_bytes:
             self._totals.peak_bytes = self._totals.bytes_in_use
-        return Buffer(block, nbytes, self._returned)
+        buffer = Buffer(block, nbytes)
+        reference = buffer.reference = weakref.ref(buffer, self._on_death)
+        self._lent[reference] = block
+        return buffer
 
     def collect(self) -> None:
         """Take back the blocks of dropped buffers."""
         while self._returned:
-            block = self._returned.popleft()
+            block = self._lent.pop(self._returned.popleft())
             block.slab.used -= 1
             self._in_use -= block.size
             self._totals.bytes_in_use -= block.size

@@ -63,7 +63,7 @@ class Tuner:
         kernels = filter(_can_repeat, kernels)
         new = {b: kernel for kernel in kernels if (b := _bucket(kernel)) not in self._winners}
         self._device.synchronize()
-        self._device.check_faults()  # the program's own, which must not be lost among the samples'
+        self._device.faults.collect()  # the program's own, to be kept apart from the samples'
         for bucket, kernel in with_progress(new.items(), len(new), "tuning kernels"):
             dispatches = self._candidates(kernel)
             if len(dispatches) > 1:
@@ -90,7 +90,8 @@ class Tuner:
             else:
                 message = f"{name} of {kernel.name} gave another result than {default}: not used"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
-        self._device.take_fault()
+        self._device.synchronize()
+        self._device.clear_faults()
         winner = min(times, key=lambda name: times[name] * (_MARGIN if name == default else 1))
         shapes = " ".join(str(list(node.shape)) for node in kernel.inputs)
         settings.debug(1, f"tuned {kernel.name} {shapes}: {winner}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
 from lazyml.tensor import precision
-from lazyml.tensor.grad_mode import Mode
+from lazyml.tensor.modes import Mode
 
 
 def autocast(

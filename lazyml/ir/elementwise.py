@@ -44,9 +44,9 @@ FUNCTIONS: dict[str, Function] = {
     "where": Function(3, "any"),
     # To the node's dtype: by value, or keeping the bits of a dtype of the same width.
     **_rows("cast bitcast", Function(1, "any")),
-    # (index, extent) to an int32 in [0, extent). A negative index counts from the end. One that is
-    # out of range gives 0 and makes the next read from the device raise IndexError.
-    "check_index": Function(2, "integer", 2),
+    # (index, extent, check) to an int32 in [0, extent). A negative index counts from the end. One
+    # that is out of range gives 0, and sets the check's word in the device's table of faults.
+    "check_index": Function(3, "integer", 2),
     # (key, key, counter, counter), all uint32, to the first word of Threefry-2x32 with 20 rounds.
     "threefry": Function(4, "integer", 32),
 }

@@ -79,6 +79,20 @@ class Addressing(NamedTuple):
     combine: str = "set"
 
 
+class IndexCheck(NamedTuple):
+    """Whose index is checked. It is the value of a scalar, which a run turns into a number."""
+
+    operation: str
+    extent: int
+    #: The user's code object and bytecode offset.
+    code: CodeType
+    offset: int
+
+
+#: The `arg` of such a scalar.
+INDEX_CHECK = "index check"
+
+
 class Convolution(NamedTuple):
     """One entry per spatial axis. Weights are (out channels, in channels / groups, *window)."""
 
@@ -117,7 +131,17 @@ class Node:
     RESULT nodes. These point at it and not at each other, so there are no reference cycles.
     """
 
-    __slots__ = ("arg", "born", "dtype", "inputs", "op", "origin", "recomputed", "shape", "value")
+    __slots__ = (
+        "__weakref__",
+        "arg",
+        "dtype",
+        "inputs",
+        "op",
+        "origin",
+        "recomputed",
+        "shape",
+        "value",
+    )
 
     def __init__(
         self,
@@ -135,8 +159,6 @@ class Node:
         self.arg = arg
         self.value = value
         self.origin: Origin | None = None
-        #: When the oldest pending work under this node was built; see `tensor/pending.py`.
-        self.born = math.inf
         #: Whether a plan has computed this node and then dropped it; see `schedule/retention.py`.
         self.recomputed = False
 
@@ -150,7 +172,7 @@ class Node:
 
     def settle(self, buffer: Any) -> None:
         self.value, self.op, self.inputs, self.arg = buffer, Op.BUFFER, (), None
-        self.born, self.recomputed = math.inf, False
+        self.recomputed = False
 
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
         node = Node(self.op, inputs, self.shape, self.dtype, self.arg, self.value)

@@ -43,6 +43,7 @@ class Module:
         vars(module).update(
             training=True, _parameters={}, _buffers={}, _modules={}, _transient=set(), _hooks=None
         )
+        state.remember(module)
         return module
 
     def __init__(self) -> None:
@@ -53,13 +54,14 @@ class Module:
     forward: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        token = current_scope.set((weakref.ref(self), type(self), current_scope.get()))
+        outer = current_scope.get()
         try:
+            current_scope.set((weakref.ref(self), type(self), outer))
             if self._hooks is None:
                 return self.forward(*args, **kwargs)
             return self._hooks.call(self, args, kwargs)
         finally:
-            current_scope.reset(token)
+            current_scope.set(outer)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. A result other than None replaces `args`."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,36 @@ from lazyml.ir.dtypes import DType, as_dtype
 from lazyml.ir.node import Op
 from lazyml.ops.creation import TensorLike
 from lazyml.ops.quantization import with_blocks_of
+from lazyml.runtime import faults
 from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor.aliasing import location, replace, share, write
 from lazyml.tensor.grad_mode import no_grad
+from lazyml.tensor.index_checks import rescue
 from lazyml.tensor.tensor import Tensor
 
 
 class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+#: Every module, by id. Entries have no callback, in which a Ctrl-C would be swallowed.
+_modules: dict[int, weakref.ref[Any]] = {}
+
+
+def remember(module: object) -> None:
+    """Keep a module's parameters and buffers readable after an index fault has been raised."""
+    _modules[id(module)] = weakref.ref(module)
+
+
+def _rescue_modules(log: faults.FaultLog, fault: faults.Fault) -> None:
+    modules = [module for known in list(_modules.values()) if (module := known()) is not None]
+    tables = [table for module in modules for table in (module._parameters, module._buffers)]
+    rescue((x for table in tables for x in list(table.values()) if x is not None), log, fault)
+
+
+faults.rescuers.append(_rescue_modules)
 
 
 def load(

@@ -8,7 +8,7 @@ from lazyml.ir.node import Node, Op, topological
 from lazyml.runtime.device import Device
 from lazyml.tensor import pending
 from lazyml.tensor.building import apply
-from lazyml.tensor.grad_mode import Mode
+from lazyml.tensor.modes import Mode
 from lazyml.tensor.tensor import Tensor
 
 

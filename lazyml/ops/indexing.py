@@ -32,6 +32,7 @@ from lazyml.ops.reduction import scan
 from lazyml.runtime.lock import lock
 from lazyml.tensor.aliasing import alias_of, is_same_view, write
 from lazyml.tensor.building import apply, scalar
+from lazyml.tensor.index_checks import new_check
 from lazyml.tensor.tensor import Tensor
 
 
@@ -45,7 +46,7 @@ class Selection(NamedTuple):
 
 
 def checked(index: Tensor, extent: int, wrap: bool = True) -> Tensor:
-    """An int32 index in [0, extent). One out of range raises IndexError at the next read."""
+    """An int32 index in [0, extent). One out of range taints what is computed from it."""
     if not index.dtype.is_integer:
         raise IndexError(f"indices must be integers or booleans, not {index.dtype}")
     if extent == 0 and index.size:
@@ -54,7 +55,7 @@ def checked(index: Tensor, extent: int, wrap: bool = True) -> Tensor:
         index = cast(index, dtypes.int32)
     if not wrap:
         index = where(index < 0, extent, index)
-    operands = (index, scalar(extent, dtypes.int32, index.device))
+    operands = (index, scalar(extent, dtypes.int32, index.device), new_check(extent, index.device))
     return apply(Op.ELEMENTWISE, operands, index.shape, dtypes.int32, "check_index")
 
 

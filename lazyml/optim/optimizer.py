@@ -15,6 +15,7 @@ from lazyml.optim import state as saved_state
 from lazyml.optim.group import ParamGroup
 from lazyml.optim.update import Rule, Update, update_all
 from lazyml.runtime.device import Device
+from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import holder, write
 from lazyml.tensor.building import scalar
@@ -112,7 +113,7 @@ class Optimizer:
     def step_unless(self, skip: Tensor | None, *others: Tensor) -> None:
         """A step that changes nothing where the device finds `skip` true. `others` run with it."""
         roots: dict[Device, list[Node]] = defaultdict(list)
-        with no_grad(), unchanged():
+        with Uninterrupted(), no_grad(), unchanged():
             for tensor in (*self._build_step(skip), *others, *take_waiting()):
                 roots[tensor._device].append((holder(tensor) if tensor._alias else tensor).node)
         for device, nodes in roots.items():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lazyml.ir.dtypes import DType
 from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.lineage import NO_LINEAGE, Lineage
 
 
 class Place(NamedTuple):
@@ -62,3 +63,4 @@ class Plan:
     overwritten: tuple[int, ...]
     #: Held nodes that are computed but not kept.
     dropped: tuple[int, ...]
+    lineage: Lineage = NO_LINEAGE

@@ -16,6 +16,7 @@ from lazyml.schedule.fusion import Group, fuse
 from lazyml.schedule.in_place import order_updates
 from lazyml.schedule.inlining import Order, find_anchors
 from lazyml.schedule.kernel import cut_kernel
+from lazyml.schedule.lineage import lineage_of
 from lazyml.schedule.memory import Traffic, derive_barriers, place_values
 from lazyml.schedule.plan import Plan, Step
 from lazyml.schedule.retention import decide_retention
@@ -111,6 +112,7 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
         ),
         overwritten=tuple(sorted(slot for slot in written if slot < len(inputs))),
         dropped=tuple(position[node] for node in retention.dropped),
+        lineage=lineage_of(snapshot, [node.arg for node in scalars]),
     )
 
 

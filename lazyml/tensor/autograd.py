@@ -10,16 +10,18 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from lazyml.errors import CaptureError
-from lazyml.ir.node import Op
+from lazyml.ir.node import Node, Op
 from lazyml.ops.creation import TensorLike, asarray, copy, expand
+from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
-from lazyml.tensor import pending, tracing
+from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import write
 from lazyml.tensor.building import apply, constant, gradient_origin
 from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.gradients import RULES, Step
-from lazyml.tensor.history import History, Leaf, Record, Spent, grad_enabled
-from lazyml.tensor.precision import autocast
+from lazyml.tensor.history import History, Leaf, Record, Spent, clock, grad_enabled
+from lazyml.tensor.modes import Mode
+from lazyml.tensor.precision import unchanged
 from lazyml.tensor.tensor import Tensor
 
 Seed = tuple[History, Tensor]
@@ -110,12 +112,10 @@ def propagate(
                 "a gradient cannot pass from a captured function into work that was done outside "
                 "it; do that work inside, or detach() its result"
             )
-    used_up = Spent(RuntimeError, _USED_UP, pending.clock)
+    used_up = Spent(RuntimeError, _USED_UP, clock())
     results: dict[History, Tensor] = {}
     gradients: dict[Any, Any] = {}
-    token, casting = grad_enabled.set(create_graph), autocast.set(None)
-    attributing = gradient_origin.set(None)
-    try:
+    with Mode(grad_enabled, create_graph), unchanged(), Mode(gradient_origin, True):
         for history, gradient in seeds:
             known = gradients.get(history)
             gradients[history] = gradient if known is None else _add(known, gradient)
@@ -132,7 +132,7 @@ def propagate(
             if not any(needs):
                 continue
             origin = history.output and history.output.origin
-            gradient_origin.set(origin and (origin[0], origin[1], origin[2], True))
+            gradient_origin.set((origin[0], origin[1], origin[2], True) if origin else True)
             shares = _apply_rule(history, gradient, needs)
             for parent, needed, share in zip(parents, needs, shares, strict=False):
                 if needed and share is not None:
@@ -140,10 +140,6 @@ def propagate(
                     gradients[parent] = share if known is None else _add(known, share)
             if not retain_graph:
                 _release(history, used_up)
-    finally:
-        grad_enabled.reset(token)
-        autocast.reset(casting)
-        gradient_origin.reset(attributing)
     return results
 
 
@@ -170,19 +166,25 @@ def backward(
     retain = create_graph if retain_graph is None else retain_graph
     found = propagate([seed_for(result, gradient)], retain_graph=retain, create_graph=create_graph)
     loss = result.node if result.size == 1 and tracing.active.get() is None else None
+    with lock, Mode(gradient_origin, True):
+        _hand_over(found, create_graph, loss, result._device)
+    hooks = (leaf.after_backward for leaf in found if isinstance(leaf, Leaf))
+    for hook in dict.fromkeys(filter(None, hooks)):
+        hook()
+
+
+def _hand_over(
+    found: dict[History, Tensor], create_graph: bool, loss: Node | None, device: Device
+) -> None:
     for leaf, share in found.items():
         assert isinstance(leaf, Leaf)
         tensor = leaf.tensor()
         if tensor is None or tensor._history is not leaf:
             continue
-        with lock:
-            _accumulate(tensor, share, create_graph)
+        _accumulate(tensor, share, create_graph)
         losses = leaf.losses
-        if losses is not None and loss and tensor._device is result._device and loss not in losses:
+        if losses is not None and loss and tensor._device is device and loss not in losses:
             losses.append(loss)
-    hooks = (leaf.after_backward for leaf in found if isinstance(leaf, Leaf))
-    for hook in dict.fromkeys(filter(None, hooks)):
-        hook()
 
 
 def check_fits(tensor: Tensor, grad: object) -> None:

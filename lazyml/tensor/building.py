@@ -35,18 +35,30 @@ class _InternalFiles(dict[str, bool]):
 _internal = _InternalFiles()
 
 
-#: While a gradient rule runs: the origin that its nodes take, which names the forward line.
-gradient_origin: ContextVar[Origin | None] = ContextVar("gradient_origin", default=None)
+#: In a backward pass: the origin that nodes take, which names the forward line, or True if they
+#: keep their own lines.
+gradient_origin: ContextVar[Origin | bool] = ContextVar("gradient_origin", default=False)
 
 
 def user_origin() -> Origin:
     """The innermost call from outside lazyml."""
-    if origin := gradient_origin.get():
+    origin = gradient_origin.get()
+    if isinstance(origin, tuple):
         return origin
     frame = sys._getframe(3)
     while _internal[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
-    return frame.f_code, frame.f_lasti, current_scope.get(), False
+    return frame.f_code, frame.f_lasti, current_scope.get(), origin
+
+
+def called_function() -> str | None:
+    """The name of the outermost public function of lazyml that is running."""
+    name, frame = None, sys._getframe(2)
+    while _internal[(code := frame.f_code).co_filename] and frame.f_back:
+        if code.co_name in frame.f_globals and code.co_name[0] != "_":
+            name = code.co_name
+        frame = frame.f_back
+    return name
 
 
 def apply(
@@ -54,14 +66,10 @@ def apply(
 ) -> Tensor:
     """A new pending tensor. The caller has checked shapes and dtypes."""
     device = operands[0]._device
-    born = now = pending.clock = pending.clock + 1
     inputs = []
     tracked, traced = False, tracing.active.get()
     for operand in operands:
-        source = operand.node if traced or operand._alias else operand._node
-        inputs.append(source)
-        if source.born < born:
-            born = source.born
+        inputs.append(operand.node if traced or operand._alias else operand._node)
         if operand._history is not None:
             tracked = True
         if operand._device is not device:
@@ -72,13 +80,12 @@ def apply(
     node = Node(op, tuple(inputs), shape, dtype, arg)
     if dtype.needs_support:
         check_support(node, device)  # so that a refusal names the user's line
-    node.born = born
     node.origin = user_origin()
     result = Tensor(node, device)
     if tracked and dtype.is_float and grad_enabled.get():
         result._history = Record(node, [operand._history for operand in operands])
-    if now - born > pending.LIMIT:
-        pending.bound(node, device)
+    if not traced:
+        pending.backlogs[device].add(node)
     return result
 
 

@@ -8,25 +8,28 @@ the forward pass, and a plan that holds both merges the equal nodes.
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from lazyml.ir.dtypes import DType
-from lazyml.ir.node import Composite, Node, Op, topological
+from lazyml.ir.node import INDEX_CHECK, Composite, Node, Op, topological
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device
 from lazyml.tensor import pending, precision, tracing
 from lazyml.tensor.autograd import propagate
 from lazyml.tensor.building import apply
-from lazyml.tensor.grad_mode import Mode, enable_grad
+from lazyml.tensor.grad_mode import enable_grad
 from lazyml.tensor.gradients.table import Gradients, Step, rule
 from lazyml.tensor.history import Record, grad_enabled
+from lazyml.tensor.index_checks import new_check
+from lazyml.tensor.modes import Mode
 from lazyml.tensor.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Tensor | list[Tensor]])
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _PLAIN = frozenset({int, float, bool, str, type(None), tuple})
 
@@ -51,11 +54,16 @@ class _Backward(NamedTuple):
     gives: list[int]
 
 
-@contextlib.contextmanager
-def _apart() -> Iterator[None]:
+def _apart(function: Callable[P, R]) -> Callable[P, R]:
     """A body outlives the call that traces it, so it takes nothing from that call's context."""
-    with tracing.outside(), precision.unchanged(), enable_grad(), Mode(pending.suspended, True):
-        yield
+    for mode in (
+        Mode(tracing.active, None),
+        precision.unchanged(),
+        enable_grad(),
+        Mode(pending.suspended, True),
+    ):
+        function = mode(function)
+    return function
 
 
 def _placeholder(shape: Shape, dtype: DType, tracked: bool, device: Device) -> Tensor:
@@ -75,7 +83,10 @@ def _body(name: str, given: list[Tensor], outputs: list[Tensor]) -> _Traced:
 def _emit(body: _Traced, operands: list[Tensor]) -> list[Tensor]:
     device, first = operands[0]._device, body.results[0]
     for scalar in body.scalars:
-        operands.append(Tensor(scalar, device))
+        if scalar.arg is INDEX_CHECK:  # each call has its own line, and its own faults
+            operands.append(new_check(scalar.value.extent, device, body.name))
+        else:
+            operands.append(Tensor(scalar, device))
     whole = apply(Op.COMPOSITE, operands, first.shape, first.dtype, body)
     if len(body.results) == 1:
         return [whole]
@@ -83,10 +94,12 @@ def _emit(body: _Traced, operands: list[Tensor]) -> list[Tensor]:
     for number, result in enumerate(body.results):
         # A tuple for each: the scheduler tells that a node is held by counting references to it.
         node = Node(Op.RESULT, (parent,), result.shape, result.dtype, number)
-        node.born, node.origin = parent.born, parent.origin
+        node.origin = parent.origin
         tensors.append(Tensor(node, device))
         if whole._history is not None:
             tensors[-1]._history = Record(node, [whole._history])
+        if tracing.active.get() is None:
+            pending.backlogs[device].add(node)
     return tensors
 
 
@@ -98,16 +111,16 @@ def composite(function: Function) -> Function:
     """
 
     @functools.lru_cache(maxsize=1024)
+    @_apart
     def trace(device: Device, *signature: Any) -> tuple[_Traced, bool]:
-        with _apart():
-            arguments = [
-                _placeholder(item[0], item[1], item[2], device) if len(item) == 3 else item[1]
-                for item in signature
-            ]
-            returned = function(*arguments)
-            outputs = returned if isinstance(returned, list) else [returned]
-            given = [item for item in arguments if isinstance(item, Tensor)]
-            return _body(function.__name__, given, outputs), outputs is returned
+        arguments = [
+            _placeholder(item[0], item[1], item[2], device) if len(item) == 3 else item[1]
+            for item in signature
+        ]
+        returned = function(*arguments)
+        outputs = returned if isinstance(returned, list) else [returned]
+        given = [item for item in arguments if isinstance(item, Tensor)]
+        return _body(function.__name__, given, outputs), outputs is returned
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Tensor | list[Tensor]:
@@ -132,23 +145,23 @@ def composite(function: Function) -> Function:
     return cast(Function, call)
 
 
+@_apart
 def _trace_backward(
     forward: _Traced, numbers: tuple[int, ...], needs: tuple[bool, ...], create_graph: bool
 ) -> _Backward:
-    with _apart():
-        outputs = [forward.outputs[number] for number in numbers]
-        given = [_placeholder(x.shape, x.dtype, create_graph, x.device) for x in outputs]
-        seeds = [(x._history, g) for x, g in zip(outputs, given, strict=True) if x._history]
-        sources = {x._history: at for at, x in enumerate(forward.operands) if x._history}
-        targets = [source for source, at in sources.items() if needs[at]]
-        found = propagate(seeds, targets, retain_graph=True, create_graph=create_graph)
-        if not found:
-            return _Backward(None, [], [])
-        used = set(topological(x.node for x in found.values()))
-        reads = [at for at, leaf in enumerate(forward.leaves) if leaf in used]
-        given += [forward.operands[at] for at in reads]
-        body = _body(f"{forward.name}_gradient", given, list(found.values()))
-        return _Backward(body, reads, [sources[source] for source in found])
+    outputs = [forward.outputs[number] for number in numbers]
+    given = [_placeholder(x.shape, x.dtype, create_graph, x.device) for x in outputs]
+    seeds = [(x._history, g) for x, g in zip(outputs, given, strict=True) if x._history]
+    sources = {x._history: at for at, x in enumerate(forward.operands) if x._history}
+    targets = [source for source, at in sources.items() if needs[at]]
+    found = propagate(seeds, targets, retain_graph=True, create_graph=create_graph)
+    if not found:
+        return _Backward(None, [], [])
+    used = set(topological(x.node for x in found.values()))
+    reads = [at for at, leaf in enumerate(forward.leaves) if leaf in used]
+    given += [forward.operands[at] for at in reads]
+    body = _body(f"{forward.name}_gradient", given, list(found.values()))
+    return _Backward(body, reads, [sources[source] for source in found])
 
 
 @rule(Op.COMPOSITE)

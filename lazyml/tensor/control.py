@@ -36,7 +36,7 @@ def synchronize() -> None:
     with lock:
         for device in opened_devices():
             device.synchronize()
-            device.check_faults()
+            device.faults.check_unreported()
 
 
 def empty_cache() -> None:

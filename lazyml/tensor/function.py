@@ -107,12 +107,13 @@ class _Backward:
             for n, like in enumerate(self._outputs)
         ]
         context.saved_tensors = tuple(s and self._restored(step.record, *s) for s in self._saved)
-        attributing = gradient_origin.set(None)  # this rule has lines of its own
+        attributing = gradient_origin.get()
         try:
+            gradient_origin.set(True)  # this rule has lines of its own
             # Copies, since other operands may share these gradients and `backward` may write.
             returned = self._function.backward(context, *(g if g is None else +g for g in given))
         finally:
-            gradient_origin.reset(attributing)
+            gradient_origin.set(attributing)
             context.saved_tensors = ()
         shares = list(returned) if isinstance(returned, tuple | list) else [returned]
         if len(shares) != len(self._args):

@@ -2,58 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable, Generator
-from contextvars import ContextVar
-from typing import Any, TypeVar, cast, overload
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
 
 from lazyml.tensor.history import grad_enabled
+from lazyml.tensor.modes import Mode
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-#: What each open `Mode` replaced, as a linked list. One object can so serve many threads at once.
-_replaced: ContextVar[Any] = ContextVar("replaced_modes", default=None)
-
-
-class Mode:
-    """Gives a context variable a value, for a `with` block or for the calls of a function."""
-
-    def __init__(self, variable: ContextVar[Any], value: Any) -> None:
-        self._variable, self._value = variable, value
-
-    def __enter__(self) -> None:
-        _replaced.set((self._variable.get(), _replaced.get()))
-        self._variable.set(self._value)
-
-    def __exit__(self, *exception: object) -> None:
-        value, outer = _replaced.get()
-        _replaced.set(outer)
-        self._variable.set(value)
-
-    def __call__(self, function: F) -> F:
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
-
-        def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            # The mode holds while the generator runs, and not while its consumer does.
-            inner = function(*args, **kwargs)
-            resume, sent = inner.send, None
-            while True:
-                try:
-                    with self:
-                        item = resume(sent)
-                except StopIteration as stop:
-                    return stop.value
-                try:
-                    resume, sent = inner.send, (yield item)
-                except BaseException as error:
-                    resume, sent = inner.throw, error
-
-        wrapper = generator if inspect.isgeneratorfunction(function) else plain
-        return cast(F, functools.wraps(function)(wrapper))
-
 
 _OFF, _ON = Mode(grad_enabled, False), Mode(grad_enabled, True)
 

@@ -5,18 +5,21 @@ It hangs on handles and not on nodes, so it outlives realisation, and `detach` n
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazyml.ir.node import Node, Op
+from lazyml.tensor.modes import PerThread
 
 if TYPE_CHECKING:
     from lazyml.tensor.tensor import Tensor
 
-grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+grad_enabled = PerThread("grad_enabled", True)
+#: Each reading is later than the last.
+clock = itertools.count().__next__
 
 
 class Leaf:
@@ -57,7 +60,7 @@ class Spent(NamedTuple):
 
     error: type[Exception]
     message: str
-    #: The reading of `pending.clock` when it was spent.
+    #: The reading of `clock` when it was spent.
     when: float
 
 

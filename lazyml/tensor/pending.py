@@ -1,63 +1,203 @@
-"""Bounds the work, and the memory, that a tensor can have pending.
+"""Bounds the work that is pending on a device, and the memory that it keeps alive.
 
-A clock ticks once per operation and once per 16 KiB that is allocated for an input, and each node
-knows the reading at which its oldest pending ancestor was built. That age costs one comparison per
-operation and is an upper bound, so the graph is only measured when the age passes the limit.
+Each new operation is listed, weakly. Work is run unasked on three occasions:
+
+- Memory in use has grown, and pending work is all that holds a good part of it.
+- Many operations have been built since the last read. The cut waits for a *landmark*, an operation
+  that recurs once in each round of the loop, so that the pieces are alike and share a plan. The
+  count starts again at each read, so a long training step is cut at the same places each time.
+- Reads have left much work behind, as they do a running total.
+
+Each occasion comes only after growth in proportion to what a review costs, so time stays linear.
 """
 
 from __future__ import annotations
 
-import math
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from contextvars import ContextVar
 
+from lazyml.errors import CaptureError, CompileError, DeviceLimitError, OutOfMemoryError
 from lazyml.ir.node import Node, Op, has_several_results
+from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
+from lazyml.runtime.memory import pools
 from lazyml.schedule.snapshot import take_snapshot
 
-LIMIT = 24_000
-BYTES_PER_TICK = 1 << 14
-#: Inputs that would be freed if the work ran are worth running it for once they pass this.
-_MAX_PINNED_BYTES = 128 << 20
-#: On a device with less memory than this, bytes weigh more in proportion.
-_AMPLE_MEMORY = 2 << 30
+#: The operations after a read that stay whole. Work that is longer goes on in smaller pieces, since
+#: planning takes far longer than building, and a loop's pieces are planned only once.
+LIMIT, PIECE = 24_000, 3_000
+#: The growth of memory that prompts a review. It is less on a small device, more in a large job.
+_GROWTH_BYTES = 128 << 20
+#: What a pending operation is taken to cost in bytes, for its objects and its planning.
+_OPERATION_BYTES = 4096
+#: Fewer operations than this are not worth a stored result, and more than that always are.
+_SHORT, _LONG = 8, 512
 
-clock: float = 0
 #: True while a graph must stay whole, as it must while a function is traced.
 suspended: ContextVar[bool] = ContextVar("flush_suspended", default=False)
 
-
-def note_input(nbytes: int, device: Device) -> None:
-    global clock
-    clock += _weight(nbytes, device) // BYTES_PER_TICK
+References = list["weakref.ref[Node]"]
 
 
-def _weight(nbytes: int, device: Device) -> int:
-    memory = device.info.memory_bytes
-    return nbytes * _AMPLE_MEMORY // memory if 0 < memory < _AMPLE_MEMORY else nbytes
+class Backlog:
+    """The pending work of one device."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        #: What has been built since the last read or cut, and what was still pending after those.
+        self.recent: References = []
+        self._older: References = []
+        self._older_limit = LIMIT
+        #: The length at which `recent` is cut, the landmark, and whether that is being waited for.
+        self._length = LIMIT
+        self._landmark: Hashable = None
+        self._waiting = False
+        #: Nothing needs looking at until `recent` has this length, or memory leaves these bounds.
+        self.due = LIMIT
+        self.low = self.high = 0
+
+    def add(self, node: Node) -> None:
+        """List a new operation, and run older ones if that is due. This is on the hot path."""
+        if suspended.get():
+            return
+        if len(self.recent) >= self.due or not self.low <= totals.bytes_in_use <= self.high:
+            with lock:
+                self._review(node)
+        self.recent.append(weakref.ref(node))
+
+    def restart(self) -> None:
+        """Begin to count again, after a read."""
+        self._retire()
+        self._length, self._landmark, self._waiting = LIMIT, None, False
+        self.due = 0 if len(self._older) > self._older_limit else LIMIT
+
+    def _retire(self) -> None:
+        count = len(self.recent)  # other threads may be adding to it
+        self._older += _still_pending(self.recent[:count])
+        del self.recent[:count]
+
+    def _review(self, newest: Node) -> None:
+        if not self.low <= totals.bytes_in_use <= self.high:
+            self._review_memory()
+        if len(self.recent) >= self._length and self._is_place_to_cut(newest):
+            self._run(self.recent, _OPERATION_BYTES)
+            self._retire()
+            self._length, self._waiting = PIECE, False
+        if len(self._older) > self._older_limit:
+            self._older = _still_pending(self._older)
+            # What a cut leaves is held for a backward pass, or is run with its readers.
+            if not self.due and len(self._older) > self._older_limit // 2:
+                self._run(self._older, _OPERATION_BYTES)
+                self._older = _still_pending(self._older)
+            self._older_limit = 2 * len(self._older) + LIMIT
+        self.due = self._length
+
+    def _review_memory(self) -> None:
+        in_use = _bytes_in_use()
+        growth = min(_GROWTH_BYTES, self._device.info.memory_bytes // 16 or _GROWTH_BYTES)
+        if in_use > self.high:
+            self._older = _still_pending(self._older)
+            self._run(self._older + self.recent, 0, least_freed=growth // 4)
+            in_use = _bytes_in_use()
+        elif in_use >= self.low:
+            return
+        if memory := self._device.info.memory_bytes:
+            growth = max(growth, min(in_use // 8, (memory - in_use) // 4))
+        self.low, self.high = in_use - growth // 2, in_use + growth
+
+    def _is_place_to_cut(self, node: Node) -> bool:
+        if not self._waiting:
+            self._waiting = True
+            self._landmark = _rarest(_nodes(self.recent[-PIECE:]), self._landmark)
+        is_overdue = len(self.recent) >= self._length + PIECE
+        return is_overdue or self._landmark in (None, _signature(node))
+
+    def _run(self, references: References, operation_bytes: int, least_freed: int = 0) -> None:
+        from lazyml.tensor.realize import run_unasked
+
+        roots = _worth_running(_ends(_nodes(references)), operation_bytes, least_freed)
+        # Work that cannot run says so when it is read, and not at another tensor's operation.
+        with contextlib.suppress(CaptureError, CompileError, DeviceLimitError, OutOfMemoryError):
+            run_unasked(roots, self._device)
 
 
-def bound(node: Node, device: Device) -> None:
-    """Run the work under `node` if there is too much of it, and otherwise correct its age."""
-    from lazyml.tensor.realize import realize_nodes
-
-    if suspended.get() or node.op in (Op.VIEW, Op.SORT) or has_several_results(node):
-        return
-    with lock:
-        if _too_much(node, device):
-            realize_nodes([node], device)
+class _Backlogs(dict[Device, Backlog]):
+    def __missing__(self, device: Device) -> Backlog:
+        return self.setdefault(device, Backlog(device))
 
 
-def _too_much(root: Node, device: Device) -> bool:
-    snapshot = take_snapshot([root])
-    operations = [node for node in snapshot.nodes if node.born != math.inf]
-    pinned = sum(
-        node.nbytes
-        for node, held in zip(snapshot.nodes, snapshot.held, strict=True)
-        if node.op is Op.BUFFER and not held
-    )
-    for node in operations:
-        node.born = clock - len(operations)
-    # A result that is larger than what it frees is better left to fuse with its reader.
-    frees_much = pinned > 4 * root.nbytes and _weight(pinned, device) > _MAX_PINNED_BYTES
-    return len(operations) > LIMIT // 2 or frees_much
+backlogs = _Backlogs()
+
+
+def _bytes_in_use() -> int:
+    for pool in pools():
+        pool.collect()
+    return totals.bytes_in_use
+
+
+def _still_pending(references: References) -> References:
+    return [known for known in references if (node := known()) is not None and node.inputs]
+
+
+def _nodes(references: References) -> list[Node]:
+    return [node for known in references if (node := known()) is not None and node.inputs]
+
+
+def _signature(node: Node) -> Hashable:
+    return node.origin and node.origin[:2], node.op, node.arg, node.shape, node.dtype
+
+
+def _rarest(nodes: Iterable[Node], preferred: Hashable) -> Hashable:
+    """A signature that recurs least, if any does: the preferred one, or that of least size."""
+    counts = Counter((node.nbytes, _signature(node)) for node in nodes)
+    fewest = min((count for count in counts.values() if count > 1), default=0)
+    rare = [key for key, count in counts.items() if 1 < count <= fewest + 1]
+    return min(rare, key=lambda key: (key[1] != preferred, key[0]))[1] if rare else None
+
+
+def _ends(nodes: list[Node]) -> list[Node]:
+    """Those that no other reads, as values that can be stored and are no larger for being views."""
+    read = {source for node in nodes for source in node.inputs}
+    ends = []
+    for node in nodes:
+        if node not in read:
+            while node.op is Op.VIEW and node.size >= node.inputs[0].size:
+                node = node.inputs[0]
+            if node.inputs and node.op is not Op.SORT and not has_several_results(node):
+                ends.append(node)
+    return ends
+
+
+def _worth_running(ends: list[Node], operation_bytes: int, least_freed: int) -> list[Node]:
+    """The ends that would free more than they take. The rest are better left to fuse."""
+    snapshot = take_snapshot(ends)
+    if any(node.op is Op.HOST for node in snapshot.nodes):
+        return []  # all processes must reach an exchange in the same order
+    pairs = zip(snapshot.nodes, snapshot.held, strict=True)
+    pinned = {node for node, held in pairs if node.op is Op.BUFFER and not held}
+    if sum(node.nbytes for node in pinned) < least_freed:
+        return []
+    claimed: set[Node] = set()
+    chosen = []
+    for end in ends:
+        # Each operation counts for the first end that reads it, which keeps this pass linear.
+        operations, freed, stack = 0, set(), [end]
+        while stack:
+            node = stack.pop()
+            if node in pinned:
+                freed.add(node)
+            elif node.inputs and node not in claimed:
+                claimed.add(node)
+                operations += 1
+                stack += node.inputs
+        gain = sum(node.nbytes for node in freed)
+        if operations >= _SHORT:
+            gain += operations * operation_bytes
+        is_long = operation_bytes and operations > _LONG
+        if is_long or gain >= max(2 * end.nbytes, _OPERATION_BYTES):
+            chosen.append(end)
+    return chosen

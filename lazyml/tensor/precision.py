@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Literal
 
 from lazyml.ir.dtypes import DType
-from lazyml.tensor.grad_mode import Mode
+from lazyml.tensor.modes import Mode, PerThread
 
 Request = DType | Literal["fastest"]
 
 #: What was asked for, or None outside autocast.
-autocast: ContextVar[Request | None] = ContextVar("autocast", default=None)
+autocast: PerThread[Request | None] = PerThread("autocast", None)
 
 
 def unchanged() -> Mode:

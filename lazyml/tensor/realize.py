@@ -34,16 +34,30 @@ def realize_nodes(nodes: Iterable[Node], device: Device) -> None:
     if tracing.active.get() is not None:
         return  # a captured function is one plan, which runs when it returns
     with lock:
-        roots = pending_roots(nodes)
-        if not roots:
-            return
-        snapshot = take_snapshot(roots)
-        launcher = plan_cache.launcher(snapshot, device)
-        if launcher.plan.overwritten:
-            with Uninterrupted():
-                _run(launcher, snapshot.nodes)
-        else:  # it can simply run again
+        if roots := pending_roots(nodes):
+            _realize(roots, device)
+            pending.backlogs[device].restart()
+
+
+def run_unasked(nodes: Iterable[Node], device: Device) -> None:
+    """Run work that no read has asked for, and that therefore reports no index fault."""
+    if roots := pending_roots(nodes):
+        muted = device.faults.muted
+        try:
+            device.faults.muted = True
+            _realize(roots, device)
+        finally:
+            device.faults.muted = muted
+
+
+def _realize(roots: list[Node], device: Device) -> None:
+    snapshot = take_snapshot(roots)
+    launcher = plan_cache.launcher(snapshot, device)
+    if launcher.plan.overwritten:
+        with Uninterrupted():
             _run(launcher, snapshot.nodes)
+    else:  # it can simply run again
+        _run(launcher, snapshot.nodes)
 
 
 def _run(launcher: Launcher, graph: list[Node]) -> None:
@@ -66,7 +80,6 @@ def upload(array: Array, dtype: DType, device: Device) -> Node:
         buffer = device.allocate(data.size)
         if data.size:
             device.upload(buffer, data)
-    pending.note_input(data.size, device)
     node = Node(Op.BUFFER, (), array.shape, dtype, None, buffer)
     if (trace := tracing.active.get()) is not None:
         trace.note_upload(node, data)
@@ -81,7 +94,8 @@ def download(node: Node, device: Device) -> Array:
     with lock:
         realize_nodes([node], device)
         result = np.empty(node.shape, node.dtype.storage.dtype)
+        buffer = under_reshapes(node).value
         if result.size:
-            device.download(under_reshapes(node).value, result.reshape(-1).view(np.uint8))
-        device.check_faults()
+            device.download(buffer, result.reshape(-1).view(np.uint8))
+        device.faults.check(buffer)
     return formats.decode(result, node.dtype) if node.dtype.is_format else result

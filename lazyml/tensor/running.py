@@ -1,6 +1,6 @@
 """Running statistics: tensors that every training step writes and that no loss depends on.
 
-Left alone, their pending work would grow with each step. An optimiser's step computes them too.
+Left alone, they would keep each step's activations alive. An optimiser's step computes them too.
 """
 
 from __future__ import annotations
@@ -11,19 +11,20 @@ from lazyml.runtime.lock import lock
 from lazyml.tensor import tracing
 from lazyml.tensor.tensor import Tensor
 
-_waiting: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+#: By id. Entries have no callback, in which a Ctrl-C would be swallowed.
+_waiting: dict[int, weakref.ref[Tensor]] = {}
 
 
 def compute_with_next_step(tensor: Tensor) -> None:
     if tracing.active.get() is None:
         with lock:
-            _waiting[id(tensor)] = tensor
+            _waiting[id(tensor)] = weakref.ref(tensor)
 
 
 def take_waiting() -> list[Tensor]:
     if not _waiting or tracing.active.get() is not None:
         return []
     with lock:
-        tensors = list(_waiting.values())
+        tensors = [tensor for known in _waiting.values() if (tensor := known()) is not None]
         _waiting.clear()
     return tensors

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyml.ops.creation import as_tensor, copy, zeros_like
-from lazyml.tensor import pending, trees
+from lazyml.tensor import trees
 from lazyml.tensor.autograd import ancestry, propagate, seed_for
 from lazyml.tensor.grad_mode import enable_grad
-from lazyml.tensor.history import History, Leaf, grad_enabled
+from lazyml.tensor.history import History, Leaf, clock, grad_enabled
 from lazyml.tensor.tensor import Tensor
 
 
@@ -62,7 +62,7 @@ def value_and_grad(
         variables = [_variable(leaf) for leaf in leaves]
         sources: list[Any] = [variable._history for variable in variables]
         targets: set[History] = set(sources)
-        arguments, since = list(args), pending.clock
+        arguments, since = list(args), clock()
         with enable_grad():
             # Copies, which the function may write to.
             for at, tree in zip(chosen, trees.unflatten(layout, map(copy, variables)), strict=True):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from lazyml.codegen.printers.c_family import entry_point
 from lazyml.codegen.printers.cuda import print_cuda, shared_offsets
@@ -16,6 +18,7 @@ from lazyml.runtime.cuda.driver import Context, attribute, check, cu
 from lazyml.runtime.cuda.nvrtc import Compiler
 from lazyml.runtime.cuda.recording import Recording
 from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer, Pool
 from lazyml.schedule.plan import Plan
 
@@ -69,10 +72,13 @@ class CudaDevice(CompiledDevice):
             flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
             self.stream = check(cu.cuStreamCreate(flags), "create a stream")
             # In host memory, so that looking at it needs no copy.
-            fault = check(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP), "allocate memory")
+            fault = check(
+                cu.cuMemHostAlloc(4 * TABLE_WORDS, cu.CU_MEMHOSTALLOC_DEVICEMAP), "allocate memory"
+            )
             self.fault_address = int(check(cu.cuMemHostGetDevicePointer(fault, 0), "map memory"))
-        self._fault = ctypes.c_uint32.from_address(fault)
-        self._fault.value = 0
+        table = (ctypes.c_uint32 * TABLE_WORDS).from_address(fault)
+        self._fault_words = np.ctypeslib.as_array(table)
+        self.clear_faults()
 
     def _acquire(self, nbytes: int) -> Allocation:
         with self.context:
@@ -106,12 +112,12 @@ class CudaDevice(CompiledDevice):
                 destroy, handle = self.unused.popleft()
                 destroy(handle)
 
-    def take_fault(self) -> bool:
-        if not self._fault.value:
-            return False
+    def read_faults(self, count: int) -> Iterable[int]:
         self.synchronize()
-        self._fault.value = 0
-        return True
+        return self._fault_words[:count].nonzero()[0]
+
+    def clear_faults(self) -> None:
+        self._fault_words[:] = 0
 
     def print(self, program: Program) -> str:
         return print_cuda(program)

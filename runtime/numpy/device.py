@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,9 +67,11 @@ class NumpyDevice(Device):
     def synchronize(self) -> None:
         """Work has finished by the time that it returns."""
 
-    def take_fault(self) -> bool:
-        fault, self.interpreter.fault = self.interpreter.fault, False
-        return fault
+    def read_faults(self, count: int) -> Iterable[int]:
+        return self.interpreter.faults
+
+    def clear_faults(self) -> None:
+        self.interpreter.faults = set()
 
 
 class _InterpretedPlan(Executable):

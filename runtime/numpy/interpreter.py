@@ -31,8 +31,8 @@ KernelFunction = Callable[[Sequence[Array], Sequence[Number], Sequence[Array]], 
 
 class Interpreter:
     def __init__(self) -> None:
-        #: Set when an index is out of range.
-        self.fault = False
+        #: The words of the checks that have met an index out of range.
+        self.faults: set[int] = set()
 
     def prepare(self, kernel: Kernel) -> KernelFunction:
         """Choose each node's function now: on small arrays that takes longer than calling it."""
@@ -84,10 +84,11 @@ class Interpreter:
             return function
         return lambda *operands: function(*map(_computable, operands))
 
-    def _check_index(self, index: Array, extent: Array) -> Array:
+    def _check_index(self, index: Array, extent: Array, word: Array) -> Array:
         extent = extent.astype(np.int64)
         inside = (index < extent) & (index >= -extent)
-        self.fault |= not inside.all()
+        if not inside.all():
+            self.faults.add(int(word))
         index = index.astype(np.int64)
         return np.where(inside, np.where(index < 0, index + extent, index), 0)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from lazyml.codegen.program import Program
 from lazyml.errors import OutOfMemoryError
 from lazyml.runtime.compiled import CompiledDevice, Dispatch
 from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer, Pool
 from lazyml.runtime.opencl.compiler import Compiler
 from lazyml.runtime.opencl.errors import Trying
@@ -40,13 +41,11 @@ class OpenclDevice(CompiledDevice):
         self._max_parameter_bytes = handle.max_parameter_size
         self._reserved = 0
         self._in_flight: deque[Any] = deque()
-        #: Whether a kernel that checks indices has started since the fault word was last read.
-        self.may_have_faulted = False
         with Trying("open the device"):
             self.context = cl.Context([handle])
             self.queue = cl.CommandQueue(self.context)
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-            self.fault = cl.Buffer(self.context, flags, hostbuf=bytearray(4))
+            self.fault = cl.Buffer(self.context, flags, hostbuf=bytearray(4 * TABLE_WORDS))
         self.compiler = Compiler(self.context, handle)
         alignment, largest = self.capabilities.alignment, self.capabilities.max_buffer_bytes
         self.pool = Pool(self._acquire, self._release, alignment, largest=largest)
@@ -106,16 +105,15 @@ class OpenclDevice(CompiledDevice):
             self.queue.finish()
         self._in_flight.clear()
 
-    def take_fault(self) -> bool:
-        if not self.may_have_faulted:
-            return False
-        word = np.zeros(1, np.uint32)
+    def read_faults(self, count: int) -> Iterable[int]:
+        words = np.zeros(count, np.uint32)
         with Trying("finish its work"):
-            cl.enqueue_copy(self.queue, word, self.fault)
-            if word[0]:
-                cl.enqueue_copy(self.queue, self.fault, np.zeros_like(word))
-        self.may_have_faulted = False
-        return bool(word[0])
+            cl.enqueue_copy(self.queue, words, self.fault)
+        return words.nonzero()[0]
+
+    def clear_faults(self) -> None:
+        with Trying("finish its work"):
+            cl.enqueue_copy(self.queue, self.fault, np.zeros(TABLE_WORDS, np.uint32))
 
     def print(self, program: Program) -> str:
         return print_opencl(program, self._max_parameter_bytes)

@@ -32,7 +32,6 @@ class Binary(NamedTuple):
 class Recording(Executable):
     def __init__(self, device: OpenclDevice, plan: Plan, dispatches: Sequence[Dispatch]) -> None:
         self._device, self._plan, self._dispatches = device, plan, dispatches
-        self._checks_indices = any(dispatch.checks_indices for dispatch in dispatches)
         self._layout = layout = ArgumentLayout(plan, dispatches, fault_address=0)
         self._block = ArgumentBlock(layout, memoryview(bytearray(layout.nbytes)))
         #: For each step: its kernel, global size and local size.
@@ -74,7 +73,6 @@ class Recording(Executable):
         block.stale.clear()
 
     def _enqueue(self, queue: Any) -> list[Any]:
-        self._device.may_have_faulted |= self._checks_indices
         totals.submits += 1
         return [cl.enqueue_nd_range_kernel(queue, *launch) for launch in self._launches]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from lazyml.codegen.printers.glsl import print_glsl
 from lazyml.codegen.program import Program
 from lazyml.runtime.compiled import CompiledDevice, Dispatch
 from lazyml.runtime.device import Bytes, Executable
+from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer, Pool
 from lazyml.runtime.vulkan import api
 from lazyml.runtime.vulkan.allocation import Allocation, Purpose
@@ -60,8 +61,9 @@ class VulkanDevice(CompiledDevice):
         self.arguments = Pool(
             self._argument_memory, self._free, 256, slab_bytes=1 << 18, counted=False
         )
-        self.fault = self._allocate(16, "download")
-        self.fault.mapped[:4] = bytes(4)
+        self.fault = self._allocate(4 * TABLE_WORDS, "download")
+        self._fault_words = np.frombuffer(self.fault.mapped, np.uint32, TABLE_WORDS)
+        self.clear_faults()
         atexit.register(self.finish)
 
     def software(self) -> dict[str, str]:
@@ -109,12 +111,12 @@ class VulkanDevice(CompiledDevice):
     def synchronize(self) -> None:
         self.queue.drain()
 
-    def take_fault(self) -> bool:
-        if not self.fault.mapped[0]:
-            return False
+    def read_faults(self, count: int) -> Iterable[int]:
         self.queue.drain()
-        self.fault.mapped[0] = 0
-        return True
+        return self._fault_words[:count].nonzero()[0]
+
+    def clear_faults(self) -> None:
+        self._fault_words[:] = 0
 
     def print(self, program: Program) -> str:
         return print_glsl(program, self._float_modes)

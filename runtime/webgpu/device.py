@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lazyml.errors import CompileError, DeviceError, NoDeviceError, OutOfMemoryE
 from lazyml.runtime.compiled import Aliases, CompiledDevice, Dispatch
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.memory import Buffer, Pool
 from lazyml.runtime.webgpu import native
@@ -48,9 +49,7 @@ class WebgpuDevice(CompiledDevice):
             )
         except RuntimeError as error:
             raise NoDeviceError(f"{info} ({info.model}) could not be opened. {error}") from error
-        self.fault = self.create_buffer(32, _STORAGE)
-        #: Whether a kernel that checks indices has started since the fault word was last read.
-        self.may_have_faulted = False
+        self.fault = self.create_buffer(4 * TABLE_WORDS, _STORAGE)
         self._in_flight: deque[int] = deque()
         self._staged_bytes = 0
         self._addresses = itertools.count(1 << 40, 1 << 40)
@@ -141,12 +140,11 @@ class WebgpuDevice(CompiledDevice):
         self._in_flight.clear()
         self._staged_bytes = 0
 
-    def take_fault(self) -> bool:
-        faulted = self.may_have_faulted and any(self.read(self.fault))
-        if faulted:
-            self._write(self.fault, 0, bytes(4))
-        self.may_have_faulted = False
-        return faulted
+    def read_faults(self, count: int) -> Iterable[int]:
+        return np.frombuffer(self.read(self.fault, 0, 4 * count), np.uint32).nonzero()[0]
+
+    def clear_faults(self) -> None:
+        self._write(self.fault, 0, bytes(4 * TABLE_WORDS))
 
     def aliases(self, step: Step) -> Aliases:
         outputs = {place: at for at, place in enumerate(step.writes, len(step.reads))}

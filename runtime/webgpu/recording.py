@@ -14,6 +14,7 @@ from lazyml.runtime.arguments import ArgumentBlock, ArgumentLayout
 from lazyml.runtime.compiled import Dispatch
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Executable
+from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer
 from lazyml.runtime.webgpu import native
 from lazyml.runtime.webgpu.native import wgpu
@@ -59,7 +60,6 @@ def _whole_vectors(nbytes: int) -> int:
 class Recording(Executable):
     def __init__(self, device: WebgpuDevice, plan: Plan, dispatches: Sequence[Dispatch]) -> None:
         self._device, self._plan, self._dispatches = device, plan, dispatches
-        self._checks_indices = any(dispatch.checks_indices for dispatch in dispatches)
         # Buffers are bound and not addressed, so their words stay zero.
         alignment = max(32, device.handle.limits["min-uniform-buffer-offset-alignment"])
         self._layout = ArgumentLayout(plan, dispatches, 0, alignment)
@@ -89,7 +89,6 @@ class Recording(Executable):
                     groups[key] = self._group(number, slots)
                 launches.append((dispatch.binary.handle, groups[key], dispatch.extents[0]))
             self._bound = addresses, launches
-        self._device.may_have_faulted |= self._checks_indices
         return self._bound[1]
 
     def _group(self, number: int, slots: Sequence[Buffer]) -> Any:
@@ -99,7 +98,7 @@ class Recording(Executable):
             for place in (*step.reads, *step.writes)
         ]
         if dispatch.checks_indices:
-            ranges.append((self._device.fault, 0, 4))
+            ranges.append((self._device.fault, 0, 4 * TABLE_WORDS))
         span = self._layout.spans[number]
         ranges.append((self._uniforms, span.start, span.stop - span.start))
         entries = []

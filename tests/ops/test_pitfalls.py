@@ -120,7 +120,7 @@ def test_empty_tensors_multiply_to_zeros_and_have_no_maximum(device):
         lm.ones(0).max()
 
 
-def test_an_index_out_of_range_raises_at_the_read_and_only_once(device):
+def test_an_index_out_of_range_raises_at_the_read_of_its_result_alone(device):
     x = lm.asarray([5, 6, 7])
     picked = x[lm.asarray([1, 3])]
     with pytest.raises(IndexError):

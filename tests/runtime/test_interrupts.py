@@ -1,16 +1,16 @@
-"""Ctrl-C at every point of a read, and then the read again."""
+"""Ctrl-C at every point of a read or a training step, and then going on."""
 
+import contextvars
 import itertools
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import lazyml as lm
-
-# Python reports, and then drops, an interrupt that lands in a finaliser.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+from lazyml.tensor import precision
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +80,7 @@ def test_a_read_that_is_interrupted_anywhere_gives_the_right_value_next_time(
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if outcomes[-1] is None:
             break
-    assert outcomes.count(True) > 0.9 * len(outcomes) > 40
+    assert False not in outcomes and len(outcomes) > 40
 
 
 def test_an_interrupt_while_planning_and_compiling_loses_nothing(device):
@@ -101,3 +101,32 @@ def test_an_interrupted_upload_harms_no_other(device):
         if outcome is None:
             break
     assert point > 10
+
+
+def test_an_interrupted_step_is_whole_or_not_taken_and_leaves_no_mode_set():
+    params = [lm.nn.Parameter(lm.zeros(2)) for _ in range(3)]
+    optimizer = lm.optim.SGD(params, lr=1.0)
+
+    def step():
+        optimizer.zero_grad()
+        with lm.no_grad(), lm.amp.autocast(dtype=lm.float16):
+            pass
+        (-sum(p.sum() for p in params)).backward()
+        optimizer.step()
+
+    step()
+    step()
+    for point in itertools.count():
+        outcome = interrupted(step, point)
+        assert outcome is not False, f"swallowed at point {point}"
+        assert lm.is_grad_enabled() and precision.autocast.get() is None, f"at point {point}"
+        assert len({p.tolist()[0] for p in params}) == 1, f"at point {point}"
+        if outcome is None:
+            break
+    assert point > 100
+
+
+def test_a_thread_that_inherits_the_context_starts_with_gradients_on():
+    """Every thread does on free-threaded Python."""
+    with lm.no_grad(), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(contextvars.copy_context().run, lm.is_grad_enabled).result()

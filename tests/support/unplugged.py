@@ -26,7 +26,10 @@ class Unplugged(CompiledDevice):
     def _nothing(self, *arguments):
         pass
 
-    upload = download = synchronize = take_fault = _nothing
+    upload = download = synchronize = clear_faults = _nothing
+
+    def read_faults(self, count):
+        return ()
 
     def binaries(self, programs):
         built = self.build(dict(enumerate(programs))).values()

@@ -8,6 +8,7 @@ import pytest
 import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.runtime import plan_cache
+from lazyml.tensor import pending
 
 
 def test_nothing_runs_until_a_value_is_read(device):
@@ -88,6 +89,7 @@ def test_a_running_total_over_fresh_batches_holds_flat_memory(device):
 def test_pending_inputs_do_not_fill_a_small_device(vulkan, monkeypatch):
     memory = 32 << 20
     monkeypatch.setattr(vulkan, "info", dataclasses.replace(vulkan.info, memory_bytes=memory))
+    monkeypatch.setattr(pending, "backlogs", pending._Backlogs())
     batch, total = np.ones(1 << 16, np.float32), lm.zeros(())
     lm.reset_peak_bytes()
     before = lm.stats().bytes_in_use

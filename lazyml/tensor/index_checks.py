@@ -1,0 +1,43 @@
+"""The front end's part in index faults: naming each check, and rescuing a model from one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lazyml.ir import dtypes
+from lazyml.ir.node import INDEX_CHECK, IndexCheck, Node, Op, topological, under_reshapes
+from lazyml.runtime.device import Device
+from lazyml.runtime.faults import Fault, FaultLog
+from lazyml.tensor import tracing
+from lazyml.tensor.aliasing import holder
+from lazyml.tensor.building import called_function, user_origin
+from lazyml.tensor.realize import run_unasked
+from lazyml.tensor.tensor import Tensor
+
+_SPELLINGS = {"get_item": "indexing", "set_item": "an assignment by index"}
+
+
+def new_check(extent: int, device: Device, operation: str = "indexing") -> Tensor:
+    """The operand of `check_index` that says whose check it is."""
+    name, (code, offset, _, _) = called_function() or operation, user_origin()
+    check = IndexCheck(_SPELLINGS.get(name, name), extent, code, offset)
+    return Tensor(Node(Op.SCALAR, (), (), dtypes.int32, INDEX_CHECK, check), device)
+
+
+def rescue(tensors: Iterable[Tensor], log: FaultLog, fault: Fault) -> None:
+    """Keep tensors readable that would otherwise raise `fault` for ever."""
+    with tracing.outside():
+        nodes = [holder(x).node for x in tensors if x._device is log.device]
+        affected: set[Node] = set()
+        for node in topological(nodes):
+            if node.op is Op.BUFFER:
+                is_source = getattr(node.value, "reference", None) in log.tainted
+            else:
+                is_source = node.arg is INDEX_CHECK and node.value == fault.check
+            if is_source or not affected.isdisjoint(node.inputs):
+                affected.add(node)
+        nodes = [node for node in nodes if node in affected]
+        affected.clear()
+        run_unasked(nodes, log.device)
+        stored = [node for node in map(under_reshapes, nodes) if node.op is Op.BUFFER]
+        log.pardon([node.value for node in stored], fault.check)
