@@ -62,6 +62,8 @@ class Stopwatch:
 
     def _raise_clock(self) -> None:
         matmul, slots = self._load.executable, self._load.allocate()
+        if self._best is None:
+            matmul.run(slots, ())  # a driver may only now finish compiling it
         self._device.synchronize()
         until = time.perf_counter() + _RISE_SECONDS
         recent: list[float] = []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import heapq
-import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -90,12 +89,12 @@ class _Arena:
         self._starts: dict[int, int] = {}
         self.release(0, nbytes)
 
-    def take(self, nbytes: int) -> int | None:
+    def fits(self, nbytes: int) -> bool:
+        return bool(self._gaps) and self._gaps[-1][0] >= nbytes
+
+    def take(self, nbytes: int) -> int:
         """Occupy the start of the tightest gap that fits, and return it."""
-        at = bisect.bisect_left(self._gaps, (nbytes, 0))
-        if at == len(self._gaps):
-            return None
-        length, start = self._gaps[at]
+        length, start = self._gaps[bisect.bisect_left(self._gaps, (nbytes, 0))]
         self._remove(start, start + length)
         self.release(start + nbytes, start + length)
         return start
@@ -133,14 +132,15 @@ def _pack(
             _, number, start, end = heapq.heappop(live)
             arenas[number].release(start, end)
         nbytes = -(-node.nbytes // limits.alignment) * limits.alignment
-        for number in itertools.count():
-            if number == len(arenas):
-                room = max(min(_ARENA_BYTES, limits.max_buffer_bytes), nbytes)
-                arenas.append(_Arena(first_slot + len(sizes), room))
-                sizes.append(0)
-            arena = arenas[number]
-            if (offset := arena.take(nbytes)) is not None:
-                break
+        number = 0
+        while number < len(arenas) and not arenas[number].fits(nbytes):
+            number += 1
+        if number == len(arenas):
+            room = max(min(_ARENA_BYTES, limits.max_buffer_bytes), nbytes)
+            arenas.append(_Arena(first_slot + len(sizes), room))
+            sizes.append(0)
+        arena = arenas[number]
+        offset = arena.take(nbytes)
         heapq.heappush(live, (last, number, offset, offset + nbytes))
         sizes[arena.slot - first_slot] = max(sizes[arena.slot - first_slot], offset + nbytes)
         places[node] = Place(arena.slot, offset, node.nbytes)

@@ -1,6 +1,7 @@
 """A profile gives a warm loop's times and this run's lines and memory, and changes nothing."""
 
 import dataclasses
+import gc
 import inspect
 import json
 import re
@@ -46,6 +47,7 @@ def train(wrap):
 
 
 def counted(function):
+    gc.collect()  # or what an earlier run left could go during this one
     lm.empty_cache()
     lm.reset_peak_bytes()
     before, result, after = lm.stats(), function(), lm.stats()
