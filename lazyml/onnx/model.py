@@ -152,6 +152,7 @@ class Model(Module):
         value = value if isinstance(value, Tensor) else np.asarray(value)
         own = dtypes.as_dtype(value.dtype)
         wanted = port.dtype or own
+        wanted = self._probe.dtype if wanted is dtypes.float32 else wanted
         # Floats take the model's dtype, as in any layer. Of integers nothing may be lost.
         narrows = own is dtypes.int64 and wanted.is_integer and wanted is not own
         if not (

@@ -44,7 +44,7 @@ def shape_first(function: Creator) -> Creator:
     def create(*args: Any, **options: Any) -> Any:
         if len(args) > dtype_at and isinstance(args[dtype_at], int | float | np.number):
             count = sum(isinstance(x, int | float | np.number) for x in args) - (dtype_at - 1)
-            call = ", ".join(map(str, (args[:count], *args[count:])))
+            call = ", ".join(map(str, (tuple(map(int, args[:count])), *args[count:])))
             raise TypeError(
                 f"{function.__name__} takes its {names[0]} as one tuple: "
                 f"write {function.__name__}({call})"

@@ -323,6 +323,13 @@ def iota(shape: Shape, axis: int, device: Device) -> Tensor:
     return Tensor(build.iota(shape, axis), device)
 
 
+def as_positions(positions: Tensor, extent: int) -> Tensor:
+    """int32 positions up to `extent`, as int64. The mask only shows the scheduler their range."""
+    mask = constant((1 << max(extent.bit_length(), 24)) - 1, dtypes.int32, positions.device)
+    masked = apply(Op.ELEMENTWISE, (positions, mask), positions.shape, dtypes.int32, "bitwise_and")
+    return cast(masked, dtypes.int64)
+
+
 def arange(
     start: Number,
     /,

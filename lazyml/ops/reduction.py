@@ -12,11 +12,11 @@ from lazyml.ir.node import Op, Reduction
 from lazyml.ir.views import Shape, View
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.autocasting import in_full
-from lazyml.ops.creation import TensorLike, as_tensor, cast, iota
+from lazyml.ops.creation import TensorLike, as_positions, as_tensor, cast, iota
 from lazyml.ops.elementwise import exp, isfinite, isnan, log, where
 from lazyml.ops.movement import flatten, pad
 from lazyml.tensor.aliasing import view_of
-from lazyml.tensor.building import apply, constant
+from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
 
 
@@ -152,9 +152,8 @@ def _position(x: TensorLike, combine: str, axis: int | None, keepdims: bool) -> 
         return _position(flatten(x), combine, 0, False).reshape((1,) * x.ndim if keepdims else ())
     axis = as_axis(axis, x.ndim)
     found = (x == _extreme(x, combine, axis, True)) | isnan(x)
-    beyond = constant(dtypes.int32.highest, dtypes.int32, x.device)
-    first = min(where(found, iota(x.shape, axis, x.device), beyond), axis, keepdims=keepdims)
-    return cast(first, dtypes.int64)
+    first = min(where(found, iota(x.shape, axis, x.device), x.shape[axis]), axis, keepdims=keepdims)
+    return as_positions(first, x.shape[axis])
 
 
 def argmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

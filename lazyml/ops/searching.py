@@ -6,7 +6,15 @@ from typing import Literal
 
 from lazyml.ir import dtypes
 from lazyml.ops.arguments import Axes
-from lazyml.ops.creation import TensorLike, as_tensor, asarray, cast, common_device, zeros
+from lazyml.ops.creation import (
+    TensorLike,
+    as_positions,
+    as_tensor,
+    asarray,
+    cast,
+    common_device,
+    zeros,
+)
 from lazyml.ops.elementwise import isnan, minimum, prepare, promoted_dtype, where
 from lazyml.ops.indexing import gather, nonzero, select, take
 from lazyml.ops.joining import stack
@@ -47,7 +55,7 @@ def searchsorted(
         further = minimum(found + (1 << bit), length)
         key = _at(keys, further - 1)
         found = where(key < sought if side == "left" else key <= sought, further, found)
-    return cast(found, dtypes.int64)
+    return as_positions(found, length)
 
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:

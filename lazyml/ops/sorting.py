@@ -13,11 +13,11 @@ from typing import NamedTuple
 from lazyml.ir import dtypes
 from lazyml.ir.node import Op, Runs
 from lazyml.ops.arguments import as_axis
-from lazyml.ops.creation import TensorLike, as_tensor, bitcast, cast, iota
+from lazyml.ops.creation import TensorLike, as_positions, as_tensor, bitcast, cast, iota
 from lazyml.ops.elementwise import where
 from lazyml.ops.indexing import gather, select_along
 from lazyml.ops.movement import flatten, moveaxis, narrow, pad, reshape
-from lazyml.tensor.building import apply, constant
+from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
 
 #: `topk` keeps the best of each block of this many elements, and sorts only those further.
@@ -83,8 +83,7 @@ def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tens
     keys, last = ~keys if descending else keys, x.ndim - 1
 
     def positions(words: Tensor, count: int) -> Tensor:
-        mask = constant(dtypes.int32.highest, dtypes.uint64, x.device)
-        return cast(_smallest(_with_positions(words), count) & mask, dtypes.int32)
+        return cast(_smallest(_with_positions(words), count) & 0x7FFFFFFF, dtypes.int32)
 
     if keys.dtype is dtypes.uint32:
         result = positions(keys, count)
@@ -104,7 +103,7 @@ def argsort(
 ) -> Tensor:
     """The positions that sort `x`. It is always stable, and NaN counts as the largest."""
     x, axis = _along(x, axis)
-    return cast(_first_positions(x, axis, descending, x.shape[axis]), dtypes.int64)
+    return as_positions(_first_positions(x, axis, descending, x.shape[axis]), x.shape[axis])
 
 
 def sort(
@@ -124,7 +123,7 @@ def topk(x: TensorLike, k: int, /, axis: int | None = -1, *, largest: bool = Tru
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"cannot take {k} elements from axis {axis} of shape {x.shape}")
     positions = _first_positions(x, axis, largest, k)
-    return TopK(_pick(x, positions, axis), cast(positions, dtypes.int64))
+    return TopK(_pick(x, positions, axis), as_positions(positions, x.shape[axis]))
 
 
 def lexsort(keys: TensorLike, /, axis: int = -1) -> Tensor:

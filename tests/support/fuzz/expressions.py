@@ -131,7 +131,8 @@ def extremum(g, x):
 def promoted(g, x):
     """An operation on two dtypes, where lazyml's rule is NumPy's."""
     array, dtype = g.values[x], g.dtype()
-    if "bfloat16" in (dtype, array.dtype.name) or np.result_type(array, dtype) == np.float64:
+    names = (dtype, array.dtype.name)
+    if "bfloat16" in names or (np.result_type(*names) == np.float64 and "float64" not in names):
         raise TypeError("lazyml does not widen to float64")
     return f"{x} + {g.tensor_operand(array.shape, dtype)}"
 
@@ -183,8 +184,7 @@ def reduced(g, x):
         names += ("sum", "max", "prod", "any", "all", "argmax", "argmin")
     name = g.random.choice(names)
     axis = None if g.chance(0.15) else _axis(g, x) if name.startswith("arg") else _axes(g, x)
-    text = f"xp.{name}({x}, axis={axis}, keepdims={g.chance(0.5)})"
-    return f"xp.astype({text}, 'int32')" if name.startswith("arg") else text
+    return f"xp.{name}({x}, axis={axis}, keepdims={g.chance(0.5)})"
 
 
 def centred(g, x):
@@ -251,7 +251,7 @@ def taken(g, x):
 def ordered(g, x):
     if g.chance(0.5):
         return f"xp.sort({x}, axis={_axis(g, x)})"
-    return f"xp.astype(xp.argsort({x}, axis={_axis(g, x)}, stable=True), 'int32')"
+    return f"xp.argsort({x}, axis={_axis(g, x)}, stable=True)"
 
 
 def rearranged(g, x):
@@ -261,6 +261,56 @@ def rearranged(g, x):
     if g.values[x].ndim > 1:
         ways += [f"xp.tril({x}, k={count - 2})", f"xp.triu({x}, k={count - 2})"]
     return g.random.choice(ways)
+
+
+def hosted(g, x):
+    """Large float64 or int64 host data, as an argument or as an operand."""
+    array = g.values[x]
+    real = g.has_doubles and (_is_float(array) or g.chance(0.4))
+    if not real and (_is_float(array) or array.dtype == np.uint64):
+        raise TypeError("NumPy would widen to float64")
+    shape = array.shape[g.random.randint(0, array.ndim) // 2 :]
+    host = f"wide({g.seed()}, {shape}, {'float64' if real else 'int64'!r})"
+    ways = (
+        f"xp.asarray({host})",
+        f"xp.asarray([{host}, {host}])",
+        f"xp.astype({host}, {'float64' if real else 'int64'!r})",
+        f"{x} {g.random.choice('+-*')} {host}",
+        f"{host} {g.random.choice('+-*')} {x}",
+        f"{x} + {host} {g.random.choice(_COMPARISONS)} {host}",
+        f"xp.where({x} > 0, {x}, {host})",
+        f"xp.maximum({host}, {x})",
+        f"xp.concat([xp.reshape({x}, (-1,)), xp.reshape({host}, (-1,))])",
+    )
+    return g.random.choice(ways)
+
+
+def precise(g, x):
+    """Fractions and huge numbers, of which the leading 40 bits are kept as a whole number."""
+    if not g.has_doubles:
+        raise TypeError("it needs float64")
+    shape, seed = g.values[x].shape[-1:], g.seed()
+    if g.chance(0.2):
+        return f"xp.floor(xp.asarray(fine({seed}, {shape}, 1e39)) * 2.0**-90)"
+    other = f"fine({seed}, {shape})"
+    if g.chance(0.6) and 0 not in shape:  # these have no dtype, and are exact beside float64
+        x = f"xp.astype({x}, 'float64')"
+        other = g.random.choice((f"{other}.tolist()", "0.1", "np.float64(0.7)"))
+    ways = (f"{x} + {other}", f"xp.where({x} > 0, {other}, {x})", f"xp.minimum({x}, {other})")
+    return f"xp.floor(({g.random.choice(ways)}) * 2.0**40)"
+
+
+def positional(g, x):
+    """Arithmetic on positions, on either side of what 32 bits hold."""
+    array = g.values[x]
+    starts = [f"xp.arange({array.shape[-1]})", f"xp.argmax({x}, axis=-1, keepdims=True)"]
+    text = g.random.choice([*starts, f"xp.sum({x} > 0, axis=0)", f"({x} > 0) * 1"])
+    for _ in range(g.random.randint(1, 4)):
+        number = g.random.choice((1, 3, -7, 32767, -32768, 70000, 2**31 - 1, -(2**31), 2**40))
+        operator = g.random.choice(("+", "-", "*", "*", "//", "%", "&", "|", "^"))
+        left, right = (text, number) if g.chance(0.8) else (number, text)
+        text = f"({left} {operator} {right})"
+    return text
 
 
 def stored(g, x):
@@ -290,6 +340,9 @@ VALUES = {
     approximate: 4,
     ordered: 0.5,
     rearranged: 1.5,
+    hosted: 2.5,
+    precise: 1,
+    positional: 1.5,
 }
 
 

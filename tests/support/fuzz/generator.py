@@ -38,6 +38,7 @@ class _Generator:
         if self.chance(0.06):
             self.extents.append(0)
         self.dtypes = ["float32"] if self.differentiable else rng.choices(dtypes, k=3)
+        self.has_doubles = "float64" in dtypes
         self.statements = []
         self._count = 0
         self._used = []

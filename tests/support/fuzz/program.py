@@ -2,6 +2,7 @@
 
 xp                   the library
 data(seed, shape, dtype, low, high)     a new tensor of whole numbers
+wide(seed, shape, dtype), fine(seed, shape, scale)      NumPy arrays that 32 bits do not hold
 own(x)               x, which NumPy copies: lazyml's results are row-major and never scalars
 read(x), realize(*xs), capture(f), leaf(x), gradients(loss, *leaves), compare(gradients)
 """

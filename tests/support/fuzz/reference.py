@@ -13,7 +13,7 @@ import numpy as np
 
 #: Up to here a dtype holds every whole number.
 _EXACT = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64": 2**53}
-#: A variable stays below this, so that the product of two fits float32.
+#: A variable stays below this, so that the product of two fits float32. float64 uses its range.
 _LARGEST = 2**11
 
 
@@ -29,10 +29,27 @@ def host_data(seed, shape, dtype, low=-3, high=4):
     return np.asarray(np.random.default_rng(seed).integers(low, high, shape)).astype(dtype)
 
 
+def wide_data(seed, shape, dtype):
+    """A NumPy array of whole numbers that need more than 32 bits."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([2**24, 2**31, 2**40, 2**50 if dtype == "float64" else 2**62], shape)
+    return np.asarray(sizes * rng.choice([-1, 1], shape) + rng.integers(-3, 4, shape), dtype)
+
+
+def fine_data(seed, shape, scale=1.0):
+    """A NumPy array of float64 that uses every digit."""
+    return np.asarray(np.random.default_rng(seed).uniform(-scale, scale, shape))
+
+
+#: Host data, which is the same for every library.
+HOST_NAMES = {"np": np, "wide": wide_data, "fine": fine_data}
+
+
 def require_exact(x):
     if x.dtype.name in _EXACT:
         wide = x.astype(np.float64)
-        small = np.abs(wide) < min(_LARGEST, _EXACT[x.dtype.name])
+        largest = _EXACT[x.dtype.name]
+        small = np.abs(wide) < (largest if x.dtype == np.float64 else min(_LARGEST, largest))
         if not (small & (wide == np.rint(wide))).all():
             raise InexactError
     return x
@@ -83,6 +100,7 @@ class _GuardedNumpy:
 
 def numpy_names(read):
     return {
+        **HOST_NAMES,
         "xp": _GuardedNumpy(),
         "data": host_data,
         "own": lambda x: require_exact(np.array(x, order="C")),

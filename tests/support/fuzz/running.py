@@ -9,7 +9,13 @@ import numpy as np
 import lazyml as lm
 from lazyml.runtime import compiled
 from tests.support.devices import LOW_LIMITS, require, variant
-from tests.support.fuzz.reference import gradient_tolerance, host_data, numpy_names, torch_gradients
+from tests.support.fuzz.reference import (
+    HOST_NAMES,
+    gradient_tolerance,
+    host_data,
+    numpy_names,
+    torch_gradients,
+)
 
 #: plain: the device as it is. limited: it claims very low limits, and to be parallel, so that even
 #: NumPy gets a GPU's plans. generic: every kernel takes its sizes as arguments.
@@ -47,8 +53,9 @@ def _run_lazyml(code):
         gradients.extend(gradient.numpy() for gradient in found)
 
     names = {
+        **HOST_NAMES,
         "xp": lm,
-        "data": lambda *arguments: lm.asarray(host_data(*arguments), arguments[2]),
+        "data": lambda *arguments: lm.asarray(host_data(*arguments)),
         "own": lambda x: x,
         "read": lambda x: values.append(x.numpy()),
         "realize": lm.realize,
