@@ -47,6 +47,22 @@ def test_filled_outputs_come_from_one_run_whichever_is_read_first(device, first)
         assert_same(results[1 - first], expected[1 - first])
 
 
+@pytest.mark.parametrize("backend", ["vulkan", *OPENCL_C])
+def test_int64_serves_as_a_subscript_and_in_atomics(backend):
+    values = lm.arange(7, device=require(backend))
+    counts, doubled = histogram(values, shapes=[5, 7], grid=7, constants={"BINS": 5}, fill=0)
+    assert counts.tolist() == [2, 2, 1, 1, 1] and doubled.tolist() == list(range(0, 14, 2))
+
+
+@pytest.mark.parametrize("backend", OPENCL_C)
+def test_opencl_c_gets_the_32_bits_that_it_declares(backend):
+    with lm.default_device(require(backend)):
+        assert_same(axpy(2.0, np.array([0.5, 2]), np.ones(2)), np.float32([2, 5]))
+        _, doubled = histogram([2**31], shapes=[5, 1], grid=1, constants={"BINS": 1}, fill=0)
+        with pytest.raises(IndexError):
+            doubled.tolist()
+
+
 def test_inputs_and_results_are_not_copied_again(device):
     x = lm.asarray(np.arange(6, dtype=np.float32).reshape(2, 3))
     turned = lm.contiguous(x.T)

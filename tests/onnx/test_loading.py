@@ -8,6 +8,7 @@ from onnx import numpy_helper, parser
 
 import lazyml as lm
 from lazyml.cli import main
+from tests.support.comparing import assert_same
 
 WEIGHT = np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32) / 8
 X = np.random.default_rng(1).normal(size=(3, 64)).astype(np.float32)
@@ -32,6 +33,21 @@ def test_it_fuses_is_captured_and_takes_any_batch(device):
     captured = lm.capture(model)
     for rows in (3, 1, 3, 3):
         assert_allclose(captured(X[:rows])[0].numpy(), EXPECTED[:rows], atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", [lm.float16, lm.float32, lm.float64], ids=str)
+def test_float64_input_takes_the_models_dtype(precision):
+    model = lm.onnx.load(model_of("(float[1] x) => (float[1] y) { y = Neg(x) }")).to(precision)
+    for x in (np.array([0.1]), lm.asarray(np.array([0.1]))):
+        assert_same(model(x)[0], np.array([-0.1], precision))
+
+
+def test_int64_input_is_narrowed_only_if_it_fits():
+    model = lm.onnx.load(model_of("(int32[1] x) => (int32[1] y) { y = Neg(x) }"))
+    for given in (np.array, lm.asarray):
+        assert_same(model(given([2**31 - 1]))[0], np.int32([1 - 2**31]))
+        with pytest.raises((OverflowError, IndexError)):
+            model(given([2**31]))[0].tolist()
 
 
 def test_it_trains():
