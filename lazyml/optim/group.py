@@ -28,6 +28,8 @@ def _is_live(key: str, value: Any) -> bool:
 
 
 class ParamGroup(tracing.Settings):
+    __slots__ = ()
+
     def fixed_keys(self) -> list[str]:
         return [key for key, value in dict.items(self) if not _is_live(key, value)]
 

@@ -17,17 +17,23 @@ C = TypeVar("C", bound=type)
 
 #: The trace that this thread is making.
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
-watched_classes: set[type] = set()
+_watched: set[type] = set()
 
 
 def watched(cls: C) -> C:
     """Make recordings depend on the attributes that lazyml's own code reads from its instances."""
-    watched_classes.add(cls)
+    _watched.add(cls)
     return cls
+
+
+def is_watched(kind: type) -> bool:
+    return not _watched.isdisjoint(kind.__mro__)
 
 
 class Settings(dict[str, Any]):
     """A dict of which a recording only depends on some values. It reads the others afresh."""
+
+    __slots__ = ()
 
     def fixed_keys(self) -> list[str]:
         raise NotImplementedError

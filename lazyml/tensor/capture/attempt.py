@@ -151,9 +151,10 @@ class Attempt:
             name = change.name
             raise Unrepeatable(Refusal(f"it changes `{name.text}`", name.file, name.line))
         for entry in trace.tape.late:  # an effect that changed nothing this time may do so later
-            state = getattr(getattr(entry.function, "__self__", None), "__dict__", {})
-            for text in state.keys() & words.attributes.keys():
-                if is_value(state[text]) and not (name := words.attributes[text]).called:
+            scheduler = getattr(entry.function, "__self__", None)
+            mentions, state = words.of_instance(type(scheduler)), getattr(scheduler, "__dict__", {})
+            for text in state.keys() & mentions.keys():
+                if is_value(state[text]) and not (name := mentions[text]).called:
                     reason = f"it steps a scheduler, and names its `{text}`"
                     raise Unrepeatable(Refusal(reason, name.file, name.line))
 

@@ -16,13 +16,16 @@ _base = operator.attrgetter("_alias.link.base")
 _path = operator.attrgetter("_alias.path")
 
 
-def _state(tensors: list[Tensor]) -> list[Any]:
-    """Every call checks this of every weight, so it is one flat list."""
-    state: list[Any] = []
-    for tensor in tensors:
-        node = tensor._node
-        state += node.shape, node.dtype, tensor._device, type(tensor._history), not tensor._alias
-    return state
+def _state(tensors: list[Tensor]) -> list[list[Any]]:
+    """Every call checks this of every weight. Some lists cost far less than a tuple for each."""
+    nodes = [tensor._node for tensor in tensors]
+    return [
+        [node.shape for node in nodes],
+        [node.dtype for node in nodes],
+        [tensor._device for tensor in tensors],
+        [tensor._history.__class__ for tensor in tensors],
+        [id(tensor) for tensor in tensors if tensor._alias is not None],
+    ]
 
 
 def _anchor(argument: Any) -> Callable[[], Any]:
@@ -41,7 +44,7 @@ class Conditions:
         """The first `count` inputs are arguments, and the function can also name the `pinned`."""
         number = {source: at for at, source in enumerate(inputs)}
         others = inputs[count:]
-        self.guards = guards
+        self.guards, self.input_count = guards, len(inputs)
         #: A key has the ids of objects, which only mean something while those live.
         self._anchors = list(map(_anchor, objects))
         self._pinned = [(at, inputs[at].tensor) for at in pinned]
@@ -54,7 +57,7 @@ class Conditions:
         self._aliases = [tensor for tensor in self._closed if tensor._alias is not None]
         self._ways = [*map(_base, self._aliases), *map(_path, self._aliases)]
         self._expected = _state([source.tensor for source in others])
-        self._expected[3::5] = [type(source.entry_history) for source in others]
+        self._expected[3] = [type(source.entry_history) for source in others]
 
     def are_alive(self) -> bool:
         return all(anchor() is not None for anchor in self._anchors)

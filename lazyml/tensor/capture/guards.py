@@ -54,6 +54,8 @@ def _call(function: Callable[[Any], Any], argument: Any) -> Any:
 class Guards:
     def __init__(self) -> None:
         self._entries = _Readings(dict.get, 3)
+        #: Entries whose values only equal themselves. Comparing whole lists of these is quicker.
+        self._plain_entries = _Readings(dict.get, 3)
         self._attributes = _Readings(getattr, 3)
         self._types = _Readings(type, 1)
         self._lengths = _Readings(len, 1)
@@ -64,10 +66,12 @@ class Guards:
         self._item_names: list[Name] = []
 
     def __len__(self) -> int:
-        return len(self._items) + len(self._entries.values)
+        return len(self._items) + len(self._entries.values) + len(self._plain_entries.values)
 
     def entry(self, mapping: dict[Any, Any], key: Any, name: Name) -> Any:
-        return self._entries.add(name, mapping, key, MISSING)
+        value = dict.get(mapping, key)
+        is_plain = value is None or type(value).__eq__ is object.__eq__
+        return (self._plain_entries if is_plain else self._entries).add(name, mapping, key, MISSING)
 
     def attribute(self, owner: Any, attribute: str, name: Name) -> Any:
         """For attributes of Python's own types, whose reading runs no code."""
@@ -79,11 +83,11 @@ class Guards:
     def length(self, collection: Collection[Any], name: Name) -> None:
         self._lengths.add(name, collection)
 
-    def items(self, collection: Collection[Any], name: Name) -> list[Any]:
-        """Depend on all that a built-in collection, or a view of a dict, has in it."""
-        items = list(collection)
-        self.length(collection, name)
-        self._collections.append(collection)
+    def items(self, name: Name, *collections: Collection[Any]) -> list[Any]:
+        """Depend on all that is in a built-in collection, or in some views of one dict."""
+        items = list(_chained(collections))
+        self.length(collections[0], name)
+        self._collections += collections
         self._items += items
         self._item_names += [name] * len(items)
         return items
@@ -94,17 +98,18 @@ class Guards:
 
     def hold(self) -> bool:
         entries, attributes, kinds = self._entries, self._attributes, self._types
-        lengths, probes = self._lengths, self._probes
+        plain, lengths, probes = self._plain_entries, self._lengths, self._probes
         try:
             if (
                 all(map(_is, map(dict.get, *entries.columns), entries.values))
+                and list(map(dict.get, *plain.columns)) == plain.values
                 and all(map(_is, map(getattr, *attributes.columns), attributes.values))
                 and list(map(len, *lengths.columns)) == lengths.values
                 and all(map(_is, _chained(self._collections), self._items))
                 and list(map(type, *kinds.columns)) == kinds.values
             ):
                 return not probes.values or all(map(same, probes.now(), probes.values))
-        except (ValueError, RuntimeError):  # an emptied cell, or another thread's change
+        except Exception:  # an emptied cell, another thread's change, or a new value's `==`
             return False
         return self.change() is None
 
@@ -113,7 +118,8 @@ class Guards:
 
     def changes(self) -> Iterator[Change]:
         """A value that has given way to an equal one has not changed."""
-        for readings in (self._entries, self._attributes, self._lengths, self._types, self._probes):
+        entries = (self._entries, self._plain_entries)
+        for readings in (*entries, self._attributes, self._lengths, self._types, self._probes):
             yield from _compare(readings.now(), readings.values, readings.names)
         if list(map(len, *self._lengths.columns)) == self._lengths.values:
             yield from _compare(_chained(self._collections), self._items, self._item_names)

@@ -1,7 +1,7 @@
 """What a piece of code can name, read from its bytecode.
 
-Which object an attribute is read from is not known here, so every attribute counts for every
-object. The exception is a chain that starts at a global, such as `np.linalg.norm`.
+Which object an attribute is read from is mostly not known here, so it counts for every object. The
+exceptions are attributes of `self`, and chains that start at a global, such as `np.linalg.norm`.
 """
 
 from __future__ import annotations
@@ -56,6 +56,8 @@ class Names:
     #: Each global, followed by the attributes that are taken from it at once.
     chains: list[list[Name]] = field(default_factory=list)
     attributes: list[Name] = field(default_factory=list)
+    #: The attributes that are taken straight from `self`.
+    own: list[Name] = field(default_factory=list)
     #: Modules, with a leading dot for each level of a relative import.
     imports: list[Name] = field(default_factory=list)
     #: Where it reaches attributes whose names it computes, if it does.
@@ -80,6 +82,16 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, dis.Instruction, int]]:
             target = False
 
 
+def has_self(code: CodeType) -> bool:
+    return code.co_argcount > 0 and code.co_varnames[0] == "self"
+
+
+def _loads_self(instruction: dis.Instruction) -> bool:
+    """One instruction can load two variables."""
+    is_load = instruction.opname.startswith("LOAD_FAST")
+    return is_load and instruction.argrepr.rpartition(", ")[2] == "self"
+
+
 def names_in(code: CodeType) -> Names:
     return _names_in(code, code.co_filename)  # code objects from two files can be equal
 
@@ -90,6 +102,10 @@ def _names_in(code: CodeType, file: str) -> Names:
     letters = "".join(letter for letter, _, _ in listed)
     names = Names(probes=code.co_name == "__getattr__" or bool(_BARE_EXCEPT.search(letters)))
     chain: list[Name] | None = None
+    keeps_self = has_self(code) and not any(
+        "FAST" in x.opname and not x.opname.startswith("LOAD") and "self" in x.argrepr.split(", ")
+        for _, x, _ in listed
+    )
     for at, (letter, instruction, line) in enumerate(listed):
         kind, text = letter.lower(), str(instruction.argval)
         called = instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
@@ -102,6 +118,8 @@ def _names_in(code: CodeType, file: str) -> Names:
             chain = [name] if kind == "g" else None
             if chain:
                 names.chains.append(chain)
+            elif letter == "a" and keeps_self and _loads_self(listed[at - 1][1]):
+                names.own.append(name)
             elif kind in "ao":
                 names.attributes.append(name)
         if kind == "i":

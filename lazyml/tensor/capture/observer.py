@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from lazyml.tensor import tracing
+from lazyml.tensor.capture.names import has_self
 from lazyml.tensor.capture.purity import Owner, is_pure, owner_of
 
 #: lazyml's own functions that a plan cannot stand for, by module.
@@ -29,10 +30,12 @@ class Ran(NamedTuple):
     code: CodeType
     namespace: dict[str, Any]
     owner: Owner
+    #: The type of `self`.
+    kind: type
 
 
-#: By the ids of a code object and its globals.
-Code = dict[tuple[int, int], Ran]
+#: By the ids of a code object, its globals and that type.
+Code = dict[tuple[int, int, int], Ran]
 
 
 def can_observe() -> bool:
@@ -104,9 +107,9 @@ class Observer:
         if owner in (Owner.CORE, Owner.LAYER):
             if event == "call" and code.co_name in _HOST_FUNCTIONS.get(module, ()):
                 self._give_up(f"it calls {module}.{code.co_name}", frame)
-            elif owner is Owner.LAYER:
-                self._add(code, namespace, owner)
-            elif module not in _HOST_FUNCTIONS:
+            elif event == "call" and owner is Owner.LAYER:
+                self._add(frame, owner)
+            elif owner is Owner.CORE and module not in _HOST_FUNCTIONS:
                 core.add(id(namespace))
         elif module.startswith(("importlib._bootstrap", "_frozen_importlib")) or (
             module == "logging" and code.co_name in _LOGGING
@@ -115,7 +118,7 @@ class Observer:
         elif owner is Owner.PURE or not self._is_for_user(frame):
             pass
         elif event == "call":
-            self._add(code, namespace, owner)
+            self._add(frame, owner)
         elif not is_pure(function) or module == "logging":
             self._give_up(f"it calls {function.__qualname__}", self._caller(frame))
         elif function is print or function.__module__ == "_warnings":
@@ -125,9 +128,11 @@ class Observer:
         caller = self._caller(frame)
         return self._owner(caller) is Owner.USER or caller.f_code is call_observed.__code__
 
-    def _add(self, code: CodeType, namespace: dict[str, Any], owner: Owner) -> None:
-        if (key := (id(code), id(namespace))) not in self.code:
-            self.code[key] = Ran(code, namespace, owner)
+    def _add(self, frame: FrameType, owner: Owner) -> None:
+        code, namespace = frame.f_code, frame.f_globals
+        kind = type(frame.f_locals.get("self") if has_self(code) else None)
+        if (key := (id(code), id(namespace), id(kind))) not in self.code:
+            self.code[key] = Ran(code, namespace, owner, kind)
 
 
 def call_observed(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -176,7 +176,7 @@ class Reach:
     ) -> None:
         """Guard the attributes in one dict that are mentioned, or all of them."""
         if whole or self._words.probes:
-            self.guards.items(dict.keys(namespace), name)
+            self.guards.items(name, dict.keys(namespace))
         for text, value in list(dict.items(namespace)):
             if (mention := mentions.get(text)) and (callable(value) or not mention.called):
                 self._entry(namespace, mention)
@@ -185,7 +185,7 @@ class Reach:
 
     def _class(self, kind: type, name: Name) -> None:
         words, below = self._words, list[dict[str, Any]]()
-        mentions = words.of_watched if _is_watched(kind) else words.attributes
+        mentions = words.of_instance(kind)
         for base in kind.__mro__:
             if is_compiled(base):
                 if not is_pure(base):
@@ -196,7 +196,7 @@ class Reach:
             (members,) = gc.get_referents(vars(base))  # the dict behind the read-only view
             is_ours = self._owner(base) is Owner.LAYER
             if not is_ours and (words.probes or words.reflects):
-                self.guards.items(members.keys(), name)
+                self.guards.items(name, members.keys())
             for text, member in list(members.items()):
                 is_private = text.startswith("_")
                 mention = mentions.get(text) if not (is_ours and is_private) else None
@@ -234,7 +234,7 @@ class Reach:
         self._push([kind], name)
         # Compiled code and `trees.flatten` read the fields of these, and mention none.
         whole = words.reflects or (name if is_bundle and not callable(value) else None)
-        if self._owner(kind) in _LAZYML and not _is_watched(kind):
+        if self._owner(kind) in _LAZYML and not tracing.is_watched(kind):
             whole = None
         # An argument is left free to die: its type and its dict are part of the call's key.
         is_held = id(value) not in self._arguments and not issubclass(kind, Tensor)
@@ -242,22 +242,25 @@ class Reach:
             self.guards.type_of(value, name)
         if kind.__dictoffset__:
             attributes = object.__getattribute__(value, "__dict__")
-            if is_held and not _is_watched(kind):
-                self.guards.probe(_attributes_id, value, name)
+            if is_held and not tracing.is_watched(kind):
+                if type(kind.__getattribute__) is types.WrapperDescriptorType:
+                    self.guards.attribute(value, "__dict__", name)
+                else:
+                    self.guards.probe(_attributes_id, value, name)
             self._attributes(kind, attributes, whole, name)
         for base in kind.__mro__:
             if "__slots__" in vars(base) and self._owner(base) not in _LAZYML:
                 for text, slot in vars(base).items():
                     if type(slot) is types.MemberDescriptorType:
-                        if mention := words.attributes.get(text) or whole:
+                        if mention := words.of_instance(kind).get(text) or whole:
                             self._push([self.guards.probe(_slot, (slot, value), mention)], mention)
         return None
 
     def _attributes(
         self, kind: type, attributes: dict[str, Any], whole: Name | None, name: Name
     ) -> None:
-        words, is_watched = self._words, _is_watched(kind)
-        mentions = words.of_watched if is_watched else words.attributes
+        words, is_watched = self._words, tracing.is_watched(kind)
+        mentions = words.of_instance(kind)
         if is_watched:
             self._guarded.update((id(attributes), text) for text in _BOOKKEEPING)
             self.objects.update((id(attributes.get(text)), None) for text in _BOOKKEEPING)
@@ -274,7 +277,7 @@ class Reach:
         is_ours = not is_watched and self._owner(kind) in _LAZYML
         for text, value in list(attributes.items()):
             if is_watched and reflecting:
-                if value is None or isinstance(value, Tensor) or _is_watched(type(value)):
+                if value is None or isinstance(value, Tensor) or tracing.is_watched(type(value)):
                     self._entry(attributes, reflecting._replace(text=text))
             elif is_ours and (callable(value) or dataclasses.is_dataclass(value)):
                 self._entry(attributes, name._replace(text=text))  # it may call the user back
@@ -303,9 +306,9 @@ class Reach:
         elif base is dict:
             ordered = issubclass(kind, collections.OrderedDict)
             keys = (collections.OrderedDict if ordered else dict).keys(value)
-            self._push(guards.items(keys, name) + guards.items(dict.values(value), name), name)
+            self._push(guards.items(name, keys, dict.values(value)), name)
         elif kind is base:
-            self._push(guards.items(value, name), name)
+            self._push(guards.items(name, value), name)
         else:
             self._push(guards.probe(_items, (base, value), name), name)
 
@@ -322,10 +325,6 @@ def is_value(value: Any) -> bool:
 def _owner(definition: Any) -> Owner:
     module = sys.modules.get(definition.__module__)
     return Owner.USER if module is None else owner_of(vars(module))
-
-
-def _is_watched(kind: type) -> bool:
-    return not tracing.watched_classes.isdisjoint(kind.__mro__)
 
 
 def _cell_value(cell: types.CellType) -> Any:

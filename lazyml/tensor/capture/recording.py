@@ -24,6 +24,8 @@ from lazyml.tensor.realize import realize_nodes
 from lazyml.tensor.tensor import Tensor
 
 _BUFFER = Op.BUFFER
+#: The holders of an input that may be overwritten: its handle, and the list of inputs.
+_UNSHARED = 2
 
 
 @dataclass(eq=False)
@@ -68,8 +70,14 @@ class Recording:
     def __post_init__(self) -> None:
         effects = self.program.before or self.program.after
         self._changes_state = bool(self.writes or self.grads or self.histories or effects)
+        self._sources = tape.getter(self.sources)
+        made = dict(enumerate(self.made, self.conditions.input_count))
         #: For each `grad` that the plan computes: its owner, its slot and its size.
-        self._new_grads: list[tuple[int, int, int]] | None = None
+        self._new_grads = [
+            (at, output.slot, math.prod(output.shape) * output.dtype.itemsize)
+            for at, new in self.grads
+            if new is not None and (output := made.get(new))
+        ]
 
     def run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
         """Submit the plan and hand out its results, wholly or not at all."""
@@ -128,57 +136,49 @@ class Recording:
                 scalars[place] = number if type(number) is int else float(number)
             for place, at in self.argument_scalars:
                 scalars[place] = nodes[at].value
-        buffers = self._buffers(nodes, inputs)
-        return self.launcher.run(buffers, scalars, self._spare(inputs) if self.grads else None)
+        spare, shared = self._survey(inputs, nodes)
+        buffers = [
+            x.value
+            for node in self._sources(nodes)
+            if (x := node).op is _BUFFER or (x := under_reshapes(node)).op is _BUFFER
+        ]
+        if shared or len(buffers) < len(self.sources):
+            x = None
+            buffers = self._stored(nodes, inputs, shared)
+        return self.launcher.run(buffers, scalars, spare)
 
-    def _spare(self, inputs: list[Tensor]) -> dict[int, Buffer]:
-        """By slot, the buffers of old gradients that the new ones can simply take."""
-        if self._new_grads is None:
-            made = dict(enumerate(self.made, len(inputs)))
-            pairs = [(at, made[new]) for at, new in self.grads if new in made]
-            self._new_grads = [
-                (at, x.slot, math.prod(x.shape) * x.dtype.itemsize) for at, x in pairs
-            ]
+    def _survey(self, inputs: list[Tensor], nodes: list[Node]) -> tuple[dict[int, Buffer], bool]:
+        """By slot, the buffers of old gradients that the new ones can simply take; and whether
+        an input that is to be overwritten is pending, or held by something else.
+        """
         spare: dict[int, Buffer] = {}
-        held: list[Any] = []
+        held: list[Any] = [nodes[at] for at in self.overwritten if nodes[at].op is _BUFFER]
+        if len(held) < len(self.overwritten):
+            return spare, True
         for at, slot, nbytes in self._new_grads:
             grad = inputs[at]._grad
             if grad is not None and grad._alias is None and grad._node.op is _BUFFER:
                 if grad._node.value.nbytes == nbytes and slot not in spare:
                     spare[slot] = grad._node.value
                     held += grad, grad._node
-        grad = None
-        if not held or max(counts := count_holders(held)) == 1:
-            return spare
-        unshared = map(max, counts[::2], counts[1::2])
-        return {
-            slot: spare[slot] for slot, count in zip(spare, unshared, strict=True) if count == 1
-        }
+        if not held:
+            return spare, False
+        grad, first = None, len(self.overwritten)
+        counts = count_holders(held)
+        if spare and max(counts[first:]) > 1:
+            holders = zip(spare, counts[first::2], counts[first + 1 :: 2], strict=True)
+            spare = {slot: spare[slot] for slot, *pair in holders if max(pair) == 1}
+        return spare, max(counts[:first], default=0) > _UNSHARED
 
-    def _shared(self, nodes: list[Node]) -> list[int]:
-        """The inputs to be overwritten whose nodes are held by more than `nodes` and a handle."""
-        counts = count_holders(list(map(nodes.__getitem__, self.overwritten)))
-        if max(counts) <= 2:
-            return []
-        return [at for at, count in zip(self.overwritten, counts, strict=True) if count > 2]
-
-    def _buffers(self, nodes: list[Node], inputs: list[Tensor]) -> list[Any]:
-        """The plan's input buffers. Inputs that are pending, or shared, cost a plan first."""
-        if not self.overwritten or not self._shared(nodes):
-            buffers = [
-                node.value
-                for at in self.sources
-                if (node := nodes[at]).op is _BUFFER
-                or (at not in self.overwritten and (node := under_reshapes(node)).op is _BUFFER)
-            ]
-            if len(buffers) == len(self.sources):
-                return buffers
-            node = None  # type: ignore[assignment]
-        for at in self.overwritten:
+    def _stored(self, nodes: list[Node], inputs: list[Tensor], shared: bool) -> list[Any]:
+        """The plan's input buffers, where some are pending or shared."""
+        for at in self.overwritten if shared else ():
             release_views(inputs[at])
         realize_nodes([nodes[at] for at in self.sources], self.device)
-        copied = {at for at in self.overwritten if nodes[at].op is not _BUFFER}
-        copied.update(self._shared(nodes) if self.overwritten else ())
+        counts = zip(
+            self.overwritten, count_holders([nodes[at] for at in self.overwritten]), strict=True
+        )
+        copied = {at for at, count in counts if count > _UNSHARED or nodes[at].op is not _BUFFER}
         # A tensor that was quantised after the recording was made is decoded first.
         copied.update(at for at in self.sources if under_reshapes(nodes[at]).op is not _BUFFER)
         for at in copied:

@@ -8,6 +8,7 @@ recording only serves the calls in which that outcome is the same.
 
 from __future__ import annotations
 
+import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -109,27 +110,41 @@ class Tape:
         last = max(needed, default=-1)
         return Program(
             [x if at in self._constants else None for at, x in enumerate(self.registers)],
-            self.early,
-            [entry for entry in self.late if entry.target <= last],
-            [entry for entry in self.late if entry.target > last],
+            list(map(_prepared, self.early)),
+            [_prepared(entry) for entry in self.late if entry.target <= last],
+            [_prepared(entry) for entry in self.late if entry.target > last],
         )
+
+
+#: An entry whose operands have become a function that gets them all from the registers.
+Step = tuple[Callable[..., Any], Callable[[list[Any]], Any], int, Any]
+
+
+def _prepared(entry: Entry) -> Step:
+    return entry.function, getter(entry.operands), entry.target, entry.expected
+
+
+def getter(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A quick function from a list to its items at these places."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Program(NamedTuple):
     constants: list[Any]
-    early: list[Entry]
+    early: list[Step]
     #: Effects wait until the plan has been submitted, unless it depends on them.
-    before: list[Entry]
-    after: list[Entry]
+    before: list[Step]
+    after: list[Step]
 
     def start(self, values: Sequence[Any]) -> list[Any] | None:
         """The registers of a new call, or None if it would take another path."""
         registers = self.constants.copy()
         registers[: len(values)] = values
-        read = registers.__getitem__
         try:
             for function, operands, target, expected in self.early:
-                value = registers[target] = function(*map(read, operands))
+                value = registers[target] = function(*operands(registers))
                 if expected is not _ANY and value is not expected and not same(value, expected):
                     return None
         except Exception:  # the function itself will raise this, at its own line
@@ -137,9 +152,9 @@ class Program(NamedTuple):
         return registers
 
 
-def run(entries: list[Entry], registers: list[Any]) -> None:
-    for function, operands, target, _ in entries:
-        registers[target] = function(*[registers[at] for at in operands])
+def run(steps: list[Step], registers: list[Any]) -> None:
+    for function, operands, target, _ in steps:
+        registers[target] = function(*operands(registers))
 
 
 def is_live(value: Any) -> bool:

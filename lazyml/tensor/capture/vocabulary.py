@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib.util
 import sys
 import types
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from lazyml.tensor import tracing
 from lazyml.tensor.capture.names import Name, names_in
 from lazyml.tensor.capture.observer import Code
-from lazyml.tensor.capture.purity import Owner
+from lazyml.tensor.capture.purity import Owner, is_compiled
 
 Mentions = dict[str, Name]
 
@@ -31,7 +33,10 @@ class Vocabulary:
     def __init__(self, code: Code) -> None:
         #: The attributes that the user's code names, and those that only count for watched objects.
         self.attributes: Mentions = {}
-        self.of_layers: Mentions = {}
+        self._of_layers: Mentions = {}
+        #: Those that are taken from `self`, by its type.
+        self._own: defaultdict[type, Mentions] = defaultdict(dict)
+        self._merged: dict[type, Mentions] = {}
         #: Entries of globals, builtins and modules, with whether the code holds on to the value.
         self.entries: list[tuple[dict[str, Any], Name, bool]] = []
         #: The user's code that ran, by id.
@@ -41,13 +46,20 @@ class Vocabulary:
         self.reflects: Name | None = None
         self.probes = self.asks_type = False
         for ran in code.values():
-            if ran.owner is Owner.LAYER:
-                self._add_layer(ran.code, ran.namespace)
-            else:
-                self._add(ran.code, ran.namespace)
-        self.of_watched = dict(self.of_layers)
-        for name in self.attributes.values():
-            _mention(self.of_watched, name)
+            (self._add_layer if ran.owner is Owner.LAYER else self._add)(ran.code, ran.namespace)
+            # A class or a proxy stands for other objects than those of its type.
+            is_instance = not issubclass(ran.kind, type) and not is_compiled(ran.kind)
+            for name in names_in(ran.code).own:
+                _mention(self._own[ran.kind] if is_instance else self.attributes, name)
+
+    def of_instance(self, kind: type) -> Mentions:
+        """The attributes that the code can take from an instance of `kind`."""
+        if kind not in self._merged:
+            merged = self._merged[kind] = dict(self.attributes)
+            layers = self._of_layers if tracing.is_watched(kind) else {}
+            for name in (*layers.values(), *self._own[kind].values()):
+                _mention(merged, name)
+        return self._merged[kind]
 
     def outer_closures(self) -> list[types.CodeType]:
         """The code that ran with variables from before the call."""
@@ -59,10 +71,10 @@ class Vocabulary:
     def _add_layer(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         names = names_in(code)
         for name in names.attributes:
-            _mention(self.of_layers, name)
+            _mention(self._of_layers, name)
         for text in code.co_consts:  # such as "_parameters", on its way to `getattr`
             if isinstance(text, str) and text.startswith("_"):
-                _mention(self.of_layers, Name(text, code.co_filename, code.co_firstlineno))
+                _mention(self._of_layers, Name(text, code.co_filename, code.co_firstlineno))
         if names.reflects:
             self.reflecting_layers[namespace["__name__"]] = names.reflects
 
