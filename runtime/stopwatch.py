@@ -45,14 +45,15 @@ class Stopwatch:
         self, executable: Executable, slots: Sequence[Buffer], scalars: Sequence[Number]
     ) -> list[float]:
         """Run once, and return the seconds of each step."""
+        is_gpu = self._device.info.kind != "software"
+        if is_gpu and time.perf_counter() > self._seen + _TRUSTED_SECONDS:
+            with uncounted(), contextlib.suppress(OutOfMemoryError):
+                self._raise_clock()
+            self._seen = time.perf_counter()
+        times = executable.run_timed(slots, scalars)
         overhead = least = 0.0
         with uncounted(), contextlib.suppress(OutOfMemoryError):
-            is_gpu = self._device.info.kind != "software"
-            if is_gpu and time.perf_counter() > self._seen + _TRUSTED_SECONDS:
-                self._raise_clock()
-                self._seen = time.perf_counter()
             overhead, least = self._timestamp_cost
-        times = executable.run_timed(slots, scalars)
         return [max(seconds - overhead, min(seconds, least)) for seconds in times]
 
     @functools.cached_property
