@@ -195,3 +195,12 @@ def test_the_pages_peak_is_that_of_the_counters(device):
     assert records(planned.to_html())[0]["memory"]["peak"] == pytest.approx(
         profile.peak_bytes, rel=0.01
     )
+
+
+def test_a_profiled_index_fault_belongs_to_its_result_alone(device):
+    x = ones(4)
+    with lm.profile():
+        bad, good = x[lm.asarray([7])].realize(), x[lm.asarray([3])].realize()
+    assert good.tolist() == [1]
+    with pytest.raises(IndexError):
+        bad.tolist()
