@@ -1,4 +1,4 @@
-"""The one lock around scheduling, drivers and pools. Building a graph needs none."""
+"""The one lock around scheduling, drivers, pools and writes. Other operations need none."""
 
 import os
 import threading

@@ -54,6 +54,9 @@ class Op(enum.Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and plan keys hash many of these
 
 
+_BUFFER, _VIEW = Op.BUFFER, Op.VIEW  # for hot paths: looking them up is slow before Python 3.12
+
+
 class Reduction(NamedTuple):
     #: The elementwise function that combines two values: add, multiply, maximum or minimum.
     combine: str
@@ -171,7 +174,7 @@ class Node:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def settle(self, buffer: Any) -> None:
-        self.value, self.op, self.inputs, self.arg = buffer, Op.BUFFER, (), None
+        self.value, self.op, self.inputs, self.arg = buffer, _BUFFER, (), None
         self.recomputed = False
 
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
@@ -230,7 +233,7 @@ def has_several_results(node: Node) -> bool:
 
 def under_reshapes(node: Node) -> Node:
     """The node whose bytes, in the same order, are those of `node`."""
-    while node.op is Op.VIEW and node.arg.kind == "reshape":
+    while node.op is _VIEW and node.arg.kind == "reshape":
         node = node.inputs[0]
     return node
 

@@ -7,6 +7,8 @@ result, so each holder must have a reference of its own, and not share a contain
 
 from __future__ import annotations
 
+import itertools
+import operator
 import sys
 from typing import Any
 
@@ -33,4 +35,4 @@ def count_holders(objects: list[Any]) -> list[int]:
         del objects[-2:]
     if held_once - unheld != len(holder):
         return [MANY] * len(counts)
-    return [count - unheld for count in counts]
+    return list(map(operator.sub, counts, itertools.repeat(unheld)))

@@ -19,9 +19,10 @@ from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import holder, write
 from lazyml.tensor.building import scalar
-from lazyml.tensor.grad_mode import enable_grad, no_grad
-from lazyml.tensor.history import Leaf
-from lazyml.tensor.precision import unchanged
+from lazyml.tensor.grad_mode import enable_grad
+from lazyml.tensor.history import Leaf, grad_enabled
+from lazyml.tensor.modes import restorer
+from lazyml.tensor.precision import autocast
 from lazyml.tensor.realize import realize_nodes
 from lazyml.tensor.running import take_waiting
 from lazyml.tensor.tensor import Tensor
@@ -113,9 +114,16 @@ class Optimizer:
     def step_unless(self, skip: Tensor | None, *others: Tensor) -> None:
         """A step that changes nothing where the device finds `skip` true. `others` run with it."""
         roots: dict[Device, list[Node]] = defaultdict(list)
-        with Uninterrupted(), no_grad(), unchanged():
-            for tensor in (*self._build_step(skip), *others, *take_waiting()):
-                roots[tensor._device].append((holder(tensor) if tensor._alias else tensor).node)
+        restore = restorer(grad_enabled.variable, autocast.variable)
+        with Uninterrupted():  # so that all parameters move, or none
+            try:
+                grad_enabled.set(False)
+                autocast.set(None)
+                changed = self._build_step(skip)
+            finally:
+                restore()
+        for tensor in (*changed, *others, *take_waiting()):
+            roots[tensor._device].append((holder(tensor) if tensor._alias else tensor).node)
         for device, nodes in roots.items():
             if losses := self._losses.get(device):
                 nodes += losses

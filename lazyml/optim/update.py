@@ -10,7 +10,7 @@ from lazyml.ops.creation import cast
 from lazyml.ops.elementwise import where
 from lazyml.ops.movement import contiguous
 from lazyml.optim.state import State
-from lazyml.tensor.aliasing import holder, write
+from lazyml.tensor.aliasing import holder, write_all
 from lazyml.tensor.composite import composite
 from lazyml.tensor.gradients.stored import is_stored
 from lazyml.tensor.tensor import Tensor
@@ -49,8 +49,7 @@ def update_all(
                 changed.append(grad)
         layout = (rule, tuple(shared), tuple(loose))
         results = _updated(targets[0], layout, skip, *targets[1:], *grads, *shared.values())
-        for target, value in zip(targets, results, strict=True):
-            write(target, value)
+        write_all(targets, results)
         changed += targets
     return changed
 

@@ -131,7 +131,11 @@ def detached(source: Tensor) -> Tensor:
 def _detached_alias(source: Tensor) -> Alias:
     with lock:
         base = holder(source)
-        if type(base._history) is Record and tracing.active.get() is None:
+        if (
+            type(history := base._history) is Record
+            and history.parents
+            and tracing.active.get() is None
+        ):
             # The alias must not keep that history alive, so the value moves to a bare handle.
             bare = Tensor(base._node, base._device)
             _become(base, Alias(_link_to(bare), None, None, True, False))
@@ -316,6 +320,17 @@ def write(target: Tensor, value: Tensor) -> None:
                 _write_through(alias, value)
         else:
             _write_through(alias, value)
+
+
+def write_all(targets: list[Tensor], values: list[Tensor]) -> None:
+    """`write` under `no_grad`, for values that are no aliases. Optimisers write very many."""
+    with lock:
+        is_traced = tracing.active.get() is not None
+        for target, value in zip(targets, values, strict=True):
+            if is_traced or target._alias is not None or target._link is not None:
+                write(target, value)
+            else:
+                target._node = value._node
 
 
 def _is_broadcast(steps: list[Path]) -> bool:

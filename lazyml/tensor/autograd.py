@@ -20,8 +20,8 @@ from lazyml.tensor.building import apply, constant, gradient_origin
 from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.gradients import RULES, Step
 from lazyml.tensor.history import History, Leaf, Record, Spent, clock, grad_enabled
-from lazyml.tensor.modes import Mode
-from lazyml.tensor.precision import unchanged
+from lazyml.tensor.modes import Mode, restorer
+from lazyml.tensor.precision import autocast
 from lazyml.tensor.tensor import Tensor
 
 Seed = tuple[History, Tensor]
@@ -41,7 +41,7 @@ def seed_for(result: Tensor, gradient: TensorLike | None) -> Seed:
         )
     assert result._history is not None
     if gradient is None:
-        if result.size != 1:
+        if result._node.size != 1:
             raise ValueError(
                 f"a result of shape {result.shape} is not a single number; "
                 "sum it, or give its gradient"
@@ -115,7 +115,11 @@ def propagate(
     used_up = Spent(RuntimeError, _USED_UP, clock())
     results: dict[History, Tensor] = {}
     gradients: dict[Any, Any] = {}
-    with Mode(grad_enabled, create_graph), unchanged(), Mode(gradient_origin, True):
+    restore = restorer(grad_enabled.variable, autocast.variable, gradient_origin)
+    try:
+        grad_enabled.set(create_graph)
+        autocast.set(None)
+        gradient_origin.set(True)
         for history, gradient in seeds:
             known = gradients.get(history)
             gradients[history] = gradient if known is None else _add(known, gradient)
@@ -123,10 +127,11 @@ def propagate(
             history = order.pop()
             if (gradient := gradients.pop(history, None)) is None:
                 continue
-            if isinstance(history, Leaf) or (targets is not None and history in targets):
+            if type(history) is not Record:
                 results[history] = gradient
-            if isinstance(history, Leaf):
                 continue
+            if targets is not None and history in targets:
+                results[history] = gradient
             parents = history.parents
             needs = parents if wanted is None else [parent in wanted for parent in parents]
             if not any(needs):
@@ -140,6 +145,8 @@ def propagate(
                     gradients[parent] = share if known is None else _add(known, share)
             if not retain_graph:
                 _release(history, used_up)
+    finally:
+        restore()
     return results
 
 
@@ -165,8 +172,8 @@ def backward(
     """Add the gradient of `result` to the `grad` of every leaf that it depends on."""
     retain = create_graph if retain_graph is None else retain_graph
     found = propagate([seed_for(result, gradient)], retain_graph=retain, create_graph=create_graph)
-    loss = result.node if result.size == 1 and tracing.active.get() is None else None
-    with lock, Mode(gradient_origin, True):
+    loss = result.node if result._node.size == 1 and tracing.active.get() is None else None
+    with lock:
         _hand_over(found, create_graph, loss, result._device)
     hooks = (leaf.after_backward for leaf in found if isinstance(leaf, Leaf))
     for hook in dict.fromkeys(filter(None, hooks)):
@@ -199,8 +206,10 @@ def _accumulate(tensor: Tensor, share: Tensor, create_graph: bool) -> None:
     if known is None:
         # A handle of its own: the two operands of a sum get one gradient, and may be written to.
         tensor.grad = copy(share) if create_graph else share._snapshot()
-    elif create_graph:
-        tensor.grad = known + share
-    else:
-        with no_grad():
-            write(known, _add(known, share))
+        return
+    with Mode(gradient_origin, True):
+        if create_graph:
+            tensor.grad = known + share
+        else:
+            with no_grad():
+                write(known, _add(known, share))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Sequence
 from contextvars import ContextVar
+from types import CodeType
 from typing import Any
 
 from lazyml.ir import build
@@ -13,6 +15,7 @@ from lazyml.ir.dtypes import DType, Number
 from lazyml.ir.node import Node, Op, Origin
 from lazyml.ir.scope import current_scope
 from lazyml.ir.views import Shape
+from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device
 from lazyml.runtime.numpy.formats import pattern_of
 from lazyml.tensor import pending, tracing
@@ -43,7 +46,7 @@ gradient_origin: ContextVar[Origin | bool] = ContextVar("gradient_origin", defau
 def user_origin() -> Origin:
     """The innermost call from outside lazyml."""
     origin = gradient_origin.get()
-    if isinstance(origin, tuple):
+    if origin is not False and origin is not True:
         return origin
     frame = sys._getframe(3)
     while _internal[frame.f_code.co_filename] and frame.f_back:
@@ -51,14 +54,14 @@ def user_origin() -> Origin:
     return frame.f_code, frame.f_lasti, current_scope.get(), origin
 
 
-def called_function() -> str | None:
-    """The name of the outermost public function of lazyml that is running."""
+def user_call() -> tuple[str | None, CodeType, int]:
+    """The public function of lazyml that the user has called, and the code and offset of that."""
     name, frame = None, sys._getframe(2)
     while _internal[(code := frame.f_code).co_filename] and frame.f_back:
         if code.co_name in frame.f_globals and code.co_name[0] != "_":
             name = code.co_name
         frame = frame.f_back
-    return name
+    return name, code, frame.f_lasti
 
 
 def apply(
@@ -84,8 +87,12 @@ def apply(
     result = Tensor(node, device)
     if tracked and dtype.is_float and grad_enabled.get():
         result._history = Record(node, [operand._history for operand in operands])
-    if not traced:
-        pending.backlogs[device].add(node)
+    if not traced and not pending.suspended.get():
+        backlog = pending.backlogs[device]
+        recent = backlog.recent
+        if len(recent) >= backlog.due or not backlog.low <= totals.bytes_in_use <= backlog.high:
+            backlog.review(node)
+        recent.append(weakref.ref(node))
     return result
 
 

@@ -31,6 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Tensor | list[Tensor]])
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_COMPOSITE, _RESULT = Op.COMPOSITE, Op.RESULT  # looking them up is slow before Python 3.12
 _PLAIN = frozenset({int, float, bool, str, type(None), tuple})
 
 
@@ -87,19 +88,19 @@ def _emit(body: _Traced, operands: list[Tensor]) -> list[Tensor]:
             operands.append(new_check(scalar.value.extent, device, body.name))
         else:
             operands.append(Tensor(scalar, device))
-    whole = apply(Op.COMPOSITE, operands, first.shape, first.dtype, body)
+    whole = apply(_COMPOSITE, operands, first.shape, first.dtype, body)
     if len(body.results) == 1:
         return [whole]
-    parent, tensors = whole._node, []
-    for number, result in enumerate(body.results):
-        # A tuple for each: the scheduler tells that a node is held by counting references to it.
-        node = Node(Op.RESULT, (parent,), result.shape, result.dtype, number)
+    parent, history = whole._node, whole._history
+    # A tuple for each: the scheduler tells that a node is held by counting references to it.
+    nodes = [Node(_RESULT, (parent,), x.shape, x.dtype, n) for n, x in enumerate(body.results)]
+    for node in nodes:
         node.origin = parent.origin
-        tensors.append(Tensor(node, device))
-        if whole._history is not None:
-            tensors[-1]._history = Record(node, [whole._history])
-        if tracing.active.get() is None:
-            pending.backlogs[device].add(node)
+    pending.backlogs[device].extend(nodes)
+    tensors = [Tensor(node, device) for node in nodes]
+    if history is not None:
+        for tensor in tensors:
+            tensor._history = Record(tensor._node, [history])
     return tensors
 
 

@@ -10,7 +10,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.faults import Fault, FaultLog
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import holder
-from lazyml.tensor.building import called_function, user_origin
+from lazyml.tensor.building import user_call
 from lazyml.tensor.realize import run_unasked
 from lazyml.tensor.tensor import Tensor
 
@@ -19,8 +19,8 @@ _SPELLINGS = {"get_item": "indexing", "set_item": "an assignment by index"}
 
 def new_check(extent: int, device: Device, operation: str = "indexing") -> Tensor:
     """The operand of `check_index` that says whose check it is."""
-    name, (code, offset, _, _) = called_function() or operation, user_origin()
-    check = IndexCheck(_SPELLINGS.get(name, name), extent, code, offset)
+    name, code, offset = user_call()
+    check = IndexCheck(_SPELLINGS.get(name or operation, name or operation), extent, code, offset)
     return Tensor(Node(Op.SCALAR, (), (), dtypes.int32, INDEX_CHECK, check), device)
 
 

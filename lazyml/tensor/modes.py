@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import threading
 from collections.abc import Callable, Generator
@@ -18,29 +19,35 @@ class PerThread(threading.local, Generic[T]):
     """A context variable that a new thread does not inherit, even on free-threaded Python."""
 
     def __init__(self, name: str, default: T) -> None:
-        variable = ContextVar(name, default=default)
+        self.variable = variable = ContextVar(name, default=default)
         self.get: Callable[[], T] = variable.get
         self.set, self.reset = variable.set, variable.reset
 
 
-#: For each open block, the call that undoes it and the blocks around it, as a linked list. One
-#: `Mode` can so serve many threads and tasks at once.
+def restorer(*variables: ContextVar[Any]) -> Callable[[], object]:
+    """A call that gives variables their present values back. Ctrl-C cannot stop it halfway."""
+    values = list(map(ContextVar.get, variables))
+    return functools.partial(list, map(ContextVar.set, variables, values))
+
+
+#: For each open block, its variable with the outer value, and the blocks around it, as a linked
+#: list. One `Mode` can so serve many threads and tasks at once.
 _open: ContextVar[Any] = ContextVar("open_modes", default=None)
 
 
 def _leaving() -> Callable[..., object]:
-    """The `__exit__` of a mode, which does `undo, outer = _open.get(); undo(); _open.set(outer)`.
+    """The `__exit__` of a mode: `pair, outer = _open.get(); set(*pair); _open.set(outer)`.
 
     Python can raise KeyboardInterrupt on entering a function, before any `try` in it. So this is
     made of built-in callables alone.
     """
     blocks = iter(_open.get, False)
-    undo = map(operator.methodcaller("__call__"), map(operator.itemgetter(0), blocks))
+    undo = itertools.starmap(ContextVar.set, map(operator.itemgetter(0), blocks))
     drop = map(_open.set, map(operator.itemgetter(1), blocks))
-    steps = type("Steps", (map,), {"take": property(next)})(operator.is_, undo, drop)
+    steps = type("Steps", (map,), {"take": property(next)})("".format, undo, drop)
     # Formatting reads the property, and ignores the exception that it is handed. Its result is
     # empty, which lets that exception pass.
-    return functools.partial("{0.take!s:.0}".format, steps)
+    return functools.partial("{0.take}".format, steps)
 
 
 class Mode:
@@ -50,13 +57,15 @@ class Mode:
         self._variable, self._value = variable, value
 
     def __enter__(self) -> None:
-        assign, outer = self._variable.set, _open.get()
-        undo = functools.partial(assign, self._variable.get())
+        variable, outer = self._variable, _open.get()
+        if isinstance(variable, PerThread):
+            variable = variable.variable
+        before = variable.get()
         try:
-            _open.set((undo, outer))
-            assign(self._value)
+            _open.set(((variable, before), outer))
+            variable.set(self._value)
         except BaseException:  # Ctrl-C, after which `__exit__` is not called
-            undo()
+            variable.set(before)
             _open.set(outer)
             raise
 

@@ -26,6 +26,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
 from lazyml.runtime.memory import pools
 from lazyml.schedule.snapshot import take_snapshot
+from lazyml.tensor import tracing
 
 #: The operations after a read that stay whole. Work that is longer goes on in smaller pieces, since
 #: planning takes far longer than building, and a loop's pieces are planned only once.
@@ -60,14 +61,10 @@ class Backlog:
         self.due = LIMIT
         self.low = self.high = 0
 
-    def add(self, node: Node) -> None:
-        """List a new operation, and run older ones if that is due. This is on the hot path."""
-        if suspended.get():
-            return
-        if len(self.recent) >= self.due or not self.low <= totals.bytes_in_use <= self.high:
-            with lock:
-                self._review(node)
-        self.recent.append(weakref.ref(node))
+    def extend(self, nodes: Iterable[Node]) -> None:
+        """List operations that `apply` has not made. It lists its own, and calls `review`."""
+        if not suspended.get() and tracing.active.get() is None:
+            self.recent += map(weakref.ref, nodes)
 
     def restart(self) -> None:
         """Begin to count again, after a read."""
@@ -79,6 +76,11 @@ class Backlog:
         count = len(self.recent)  # other threads may be adding to it
         self._older += _still_pending(self.recent[:count])
         del self.recent[:count]
+
+    def review(self, newest: Node) -> None:
+        """Run the work that is due, before `newest` is listed."""
+        with lock:
+            self._review(newest)
 
     def _review(self, newest: Node) -> None:
         if not self.low <= totals.bytes_in_use <= self.high:
