@@ -36,5 +36,4 @@ class Parameter(Tensor):
 def overwrite(tensor: Tensor, value: TensorLike) -> Tensor:
     """`tensor[...] = value`, with no gradient history."""
     with no_grad():
-        ops.indexing.set_item(tensor, ..., value)
-    return tensor
+        return ops.indexing.fill(tensor, value)

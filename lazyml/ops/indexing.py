@@ -6,7 +6,7 @@ Slices and integers make a view. Index tensors then gather from that view, or sc
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ from lazyml.ops.reduction import scan
 from lazyml.runtime.lock import lock
 from lazyml.tensor.aliasing import alias_of, is_same_view, write
 from lazyml.tensor.building import apply, scalar
+from lazyml.tensor.elements import note_place, write_in_place
 from lazyml.tensor.index_checks import new_check
 from lazyml.tensor.tensor import Tensor
 
@@ -252,8 +253,8 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     view, selection = _resolve(x, items)
     if selection is not None:
         return gather(view, selection)
-    # One element is a copy, as NumPy's scalars are, so `x[0], x[1] = x[1], x[0]` swaps.
-    return view if view.shape or any(item is Ellipsis for item in items) else copy(view)
+    is_element = not view.shape and not any(item is Ellipsis for item in items)
+    return note_place(copy(view), view) if is_element else view
 
 
 def _fitted(value: TensorLike, x: Tensor, shape: Shape) -> Tensor:
@@ -296,6 +297,17 @@ def _set_items(x: Tensor, items: list[Any], value: TensorLike) -> None:
         write(view, scatter(view, selection, _fitted(value, x, selection.shape)))
     elif not (isinstance(value, Tensor) and is_same_view(view, value)):  # as after `x[i] += 1`
         write(view, expand(_fitted(value, x, view.shape), view.shape))
+
+
+def store_method(x: Tensor, method: Callable[[Tensor], Tensor]) -> Tensor:
+    """Do one of PyTorch's methods in place, such as `x.add_(y)`."""
+    with lock:
+        return write_in_place(x, lambda target: store_result(target, method(target)))
+
+
+def fill(x: Tensor, value: TensorLike) -> Tensor:
+    """`x.copy_(value)`."""
+    return write_in_place(x, lambda target: set_item(target, ..., value))
 
 
 def store_result(x: Tensor, result: Tensor) -> Tensor:

@@ -205,7 +205,7 @@ def holder(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _steps(path: Path | None) -> list[Path]:
+def steps_of(path: Path | None) -> list[Path]:
     steps = []
     while path is not None:
         steps.append(path)
@@ -217,7 +217,7 @@ def steps_from_holder(tensor: Tensor) -> list[Path]:
     """The views that lead to `tensor`. With `alias_of`, they rebuild it on another base."""
     steps: list[Path] = []
     while (alias := tensor._alias) is not None:
-        steps[:0] = _steps(alias.path)
+        steps[:0] = steps_of(alias.path)
         tensor = alias.link.base
     return steps
 
@@ -258,7 +258,7 @@ def refresh(tensor: Tensor) -> Node:
         outer = grad_enabled.get()
         try:
             grad_enabled.set(alias.tracked)
-            fresh = _follow(alias.link.base, _steps(alias.path))[-1]
+            fresh = _follow(alias.link.base, steps_of(alias.path))[-1]
         finally:
             grad_enabled.set(outer)
         tensor._node = value = fresh.node
@@ -338,7 +338,7 @@ def _is_broadcast(steps: list[Path]) -> bool:
 
 
 def _write_through(alias: Alias, value: Tensor) -> None:
-    steps = _steps(alias.path)
+    steps = steps_of(alias.path)
     if _is_broadcast(steps):
         raise ValueError("a broadcast view is read-only; write to a copy of it")
     sources = _follow(alias.base, steps[:-1])

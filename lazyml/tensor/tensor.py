@@ -22,6 +22,7 @@ from lazyml.tensor.torch_methods import ElementCount, Extremes, TorchMethods, al
 
 if TYPE_CHECKING:
     from lazyml.tensor.aliasing import Alias, Link
+    from lazyml.tensor.elements import Place
 
 Axes = int | Sequence[int] | None
 
@@ -68,7 +69,19 @@ def _arithmetic(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
 class Tensor(TorchMethods):
     """An array whose value is computed when it is needed. Make one with `lm.asarray`."""
 
-    __slots__ = ("__weakref__", "_alias", "_device", "_grad", "_history", "_link", "_node")
+    __slots__ = (
+        "__weakref__",
+        "_alias",
+        "_device",
+        "_grad",
+        "_history",
+        "_link",
+        "_node",
+        "_place",
+    )
+
+    #: Only a single element has it.
+    _place: Place
 
     #: Makes the operators of masked arrays, sparse matrices and the like give way.
     __array_priority__ = 1000

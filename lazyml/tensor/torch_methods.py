@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import functools
 import importlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -19,7 +20,6 @@ import lazyml
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, as_dtype
 from lazyml.runtime.device import Device
-from lazyml.runtime.lock import lock
 from lazyml.runtime.registry import get_device
 
 if TYPE_CHECKING:
@@ -124,8 +124,7 @@ def _in_place(name: str) -> Callable[..., Tensor]:
     """The method `name`, with its result stored in the tensor."""
 
     def method(self: Any, *args: Any, **options: Any) -> Tensor:
-        with lock:
-            return lazyml.ops.indexing.store_result(self, getattr(self, name)(*args, **options))
+        return lazyml.ops.indexing.store_method(self, operator.methodcaller(name, *args, **options))
 
     return method
 
@@ -256,8 +255,7 @@ class TorchMethods:
     # Writes
 
     def copy_(self: Any, src: Any, non_blocking: Any = False) -> Tensor:
-        self[...] = lazyml.asarray(src, self.dtype, device=self.device)
-        return cast("Tensor", self)
+        return lazyml.ops.indexing.fill(self, lazyml.asarray(src, self.dtype, device=self.device))
 
     fill_ = copy_
 

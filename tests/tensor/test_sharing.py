@@ -108,9 +108,21 @@ def a_view_that_becomes_a_leaf_keeps_its_storage(library, make):
     return leaf, leaf.grad
 
 
+def pytorchs_writes_to_an_element_reach_its_source(library, make):
+    p, w = library.nn.Parameter(make([1.0, 2, 3])), make([2.0]).requires_grad_()
+    last = p.data[2].add_(4)
+    p.detach()[0].zero_()
+    library.nn.init.constant_(p[1], 9)
+    y = p * 1
+    y[1].add_(w[0] * 3)
+    y.sum().backward()
+    return p, last, y, p.grad, w.grad
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        pytorchs_writes_to_an_element_reach_its_source,
         detach_shares_both_ways,
         a_detached_result_shares_with_its_source,
         a_detached_tensor_has_its_own_history,
