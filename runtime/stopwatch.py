@@ -83,7 +83,7 @@ class Stopwatch:
     def _timestamp_cost(self) -> tuple[float, float]:
         """What timing adds to each kernel, and what the smallest kernel takes untimed.
 
-        On an H200 it adds 0.9 us under Vulkan and 3 us under CUDA.
+        On an H200 it adds about 1 us under Vulkan and 3 us under CUDA.
         """
         if self._device.info.backend == "numpy":
             return 0.0, 0.0

@@ -13,7 +13,7 @@ import lazyml as lm
 from lazyml import nn
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.node import Node, Op
-from lazyml.schedule import cost, fusion, memory
+from lazyml.schedule import cost, fusion, memory, padded_sums
 from lazyml.schedule.plan import Place
 from lazyml.schedule.scheduler import make_plan
 from lazyml.schedule.snapshot import take_snapshot
@@ -100,6 +100,12 @@ def test_planning_takes_steps_in_proportion_to_the_graph(graph):
     assert lines_run(graph(800)) < 4.6 * lines_run(graph(200))
 
 
+@pytest.fixture
+def small_tensors_count(monkeypatch):
+    """On a GPU, only slices of very large tensors are added in place."""
+    monkeypatch.setattr(padded_sums, "_SPARED_PER_UNIT", 1)
+
+
 def rows_of(x):
     return sum((x[t] * float(t + 1)).sum() for t in range(len(x)))
 
@@ -107,13 +113,14 @@ def rows_of(x):
 @pytest.mark.parametrize("capabilities", [GPU, Capabilities(parallel=False)], ids=["gpu", "numpy"])
 def test_the_gradient_of_a_loop_over_rows_is_linear_work(capabilities):
     def work(count):
-        x = ones(count, 4096).requires_grad_()
+        x = ones(count, 16384).requires_grad_()
         plan = lm.schedule(*gradients(rows_of(x), x), capabilities=capabilities)
         return sum(kernel.flops for kernel in plan.kernels)
 
     assert work(400) < 4.4 * work(100)
 
 
+@pytest.mark.usefixtures("small_tensors_count")
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_slices_that_are_added_in_place_may_overlap_and_run_backwards(device, rng, dtype):
     x = lm.asarray(np.zeros((600, 512), dtype)).requires_grad_()
@@ -138,6 +145,7 @@ def rows_from_rows(library, count):
     return gradients(rows.sum(), weight)[0]
 
 
+@pytest.mark.usefixtures("small_tensors_count")
 def test_rows_that_are_computed_from_earlier_rows_keep_no_old_versions(device):
     def traffic(count):
         return sum(kernel.bytes_moved for kernel in lm.schedule(rows_from_rows(lm, count)).kernels)
