@@ -76,7 +76,9 @@ def load(
     ready = []
     for name, value in given.items():
         target = targets[name]
-        if not (assign and isinstance(value, Tensor)):
+        if assign and isinstance(value, Tensor):
+            value = value.detach()  # it may be another target, which is about to leave its storage
+        else:
             value = _converted(value, target.device, None if assign else target.dtype)
         ready.append((target, value))
     with Uninterrupted(), no_grad():

@@ -11,7 +11,7 @@ from lazyml.errors import NoDeviceError
 from lazyml.ir.dtypes import DType
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
-from lazyml.tensor.aliasing import holder, location
+from lazyml.tensor.aliasing import alias_of, holder, steps_from_holder
 from lazyml.tensor.realize import Array, upload
 from lazyml.tensor.tensor import Tensor
 
@@ -54,8 +54,14 @@ def restore(
 
 
 def copy_storage(x: Tensor, memo: dict[Any, Any]) -> Tensor:
-    """The copy that a deep copy makes of these elements, so that tied tensors stay tied in it."""
-    return memo.setdefault(location(x), (x._snapshot(), holder(x)))[0]  # type: ignore[no-any-return]
+    """The same view of a copy of its storage. What overlaps does so in a deep copy too."""
+    base = holder(x)
+    result: Tensor = memo.setdefault((holder, id(base)), (base._snapshot(), base))[0]
+    for view, offsets, _ in steps_from_holder(x):
+        if view.kind == "broadcast":  # which could not be written to
+            return x._snapshot()
+        result = alias_of(result, view, *offsets)
+    return result
 
 
 def deep_copy(x: Tensor, memo: dict[int, Any]) -> Tensor:

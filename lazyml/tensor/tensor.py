@@ -16,7 +16,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor import tracing
-from lazyml.tensor.history import History, Leaf
+from lazyml.tensor.history import History, Leaf, Record, Spent, clock, spent_record
 from lazyml.tensor.realize import Array, download, realize_nodes
 from lazyml.tensor.torch_methods import ElementCount, Extremes, TorchMethods, also_dim
 
@@ -28,6 +28,10 @@ Axes = int | Sequence[int] | None
 
 _trace = tracing.active.get
 _ELEMENTWISE = Op.ELEMENTWISE
+_OTHER_FORM = (
+    "no gradient can pass through a result whose `data` was set to another shape, dtype or device; "
+    "convert it with an operation, or detach() it"
+)
 
 
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
@@ -75,6 +79,7 @@ class Tensor(TorchMethods):
         "_device",
         "_grad",
         "_history",
+        "_leaf",
         "_link",
         "_node",
         "_place",
@@ -82,6 +87,9 @@ class Tensor(TorchMethods):
 
     #: Only a single element has it.
     _place: Place
+
+    #: Set once it has been frozen. Earlier results lead to this, so it comes back at a thaw.
+    _leaf: Leaf
 
     #: Makes the operators of masked arrays, sparse matrices and the like give way.
     __array_priority__ = 1000
@@ -279,7 +287,10 @@ class Tensor(TorchMethods):
             raise RuntimeError("this tensor is the result of an operation; use detach()")
         if self._alias is not None:
             aliasing.prepare_leaf(self)
-        self._history = Leaf(self) if required else None
+        if isinstance(self._history, Leaf):
+            self._leaf, self._history = self._history, None
+        else:
+            self._history = getattr(self, "_leaf", None) or Leaf(self)
         return self
 
     @property
@@ -307,7 +318,10 @@ class Tensor(TorchMethods):
         source = ops.creation.as_tensor(value, self._device)
         if self.requires_grad and not source.dtype.is_float:
             raise TypeError(f"a tensor that requires a gradient cannot hold {source.dtype}")
+        form = self.shape, self.dtype, self._device
         aliasing.share(self, source)
+        if type(self._history) is Record and form != (self.shape, self.dtype, self._device):
+            self._history = spent_record(Spent(RuntimeError, _OTHER_FORM, clock()))
         if self.requires_grad:
             aliasing.prepare_leaf(self)
 

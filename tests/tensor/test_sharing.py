@@ -119,6 +119,31 @@ def pytorchs_writes_to_an_element_reach_its_source(library, make):
     return p, last, y, p.grad, w.grad
 
 
+def a_deep_copy_keeps_what_overlaps(library, make):
+    flat = make([1.0, 2, 3, 4])
+    whole, head, square = copy.deepcopy([flat, flat[:2], flat.data.reshape(2, 2).T])
+    head += 10
+    square[1] = 0
+    return flat, whole, head, square
+
+
+def assigned_state_can_exchange_tensors(library, make):
+    model = library.nn.ParameterList([library.nn.Parameter(make([x])) for x in (1.0, 2.0)])
+    model.load_state_dict({"0": model[1], "1": model[0]}, assign=True)
+    model[0].data += 10
+    return model[0], model[1]
+
+
+def freezing_for_a_while_loses_no_gradient(library, make):
+    w = make([1.0, 2]).requires_grad_()
+    loss = (w * w).sum()
+    w.requires_grad_(False)
+    unseen = (w * 5).sum()
+    w.requires_grad_(True)
+    (loss + unseen + w.sum()).backward()
+    return [w.grad]
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -132,6 +157,9 @@ def pytorchs_writes_to_an_element_reach_its_source(library, make):
         parameters_can_live_in_one_flat_tensor,
         a_state_dict_follows_its_module,
         a_view_that_becomes_a_leaf_keeps_its_storage,
+        a_deep_copy_keeps_what_overlaps,
+        assigned_state_can_exchange_tensors,
+        freezing_for_a_while_loses_no_gradient,
     ],
 )
 def test_as_in_pytorch(device, program):
@@ -145,6 +173,23 @@ def test_copies_and_conversions_keep_ties_among_themselves_only():
     other = copy.deepcopy(model).half()
     other[0].weight.data.fill_(7)
     assert other[1].weight.tolist() == [[7, 7], [7, 7]] != model[1].weight.tolist()
+
+
+def test_a_deep_copy_of_a_broadcast_can_be_written_to():
+    x = copy.deepcopy(lm.broadcast_to(lm.zeros(2), (2, 2)))
+    x[0] = 1
+    assert x.tolist() == [[1, 1], [0, 0]]
+
+
+def test_no_gradient_passes_through_a_result_that_was_given_another_shape():
+    w = lm.ones((2, 3), requires_grad=True)
+    y = w * 2
+    earlier = y.sum()
+    y.data = lm.ones(3)
+    with pytest.raises(RuntimeError, match="another shape"):
+        y.sum().backward()
+    earlier.backward()
+    assert w.grad.tolist() == [[2] * 3] * 2
 
 
 def test_detach_lets_go_of_the_history():
