@@ -131,6 +131,7 @@ class _Generator:
             f"{x}[{key}] {self.pick('=', '+=', '*=')} {self.operand(self.shape_of(f'{x}[{key}]'))}",
             f"{x}[[{self.random.randrange(shape[0])}]] = {self.operand(shape[1:])}",
             f"{x}[{self.data(shape)} > 0] = 1",
+            f"{x}[{tuple(map(self.random.randrange, shape))}].{self.pick('add_(2)', 'zero_()')}",
         ]
         if not x.endswith(")"):
             ways += [f"{x} {self.pick(*'+-*')}= {self.operand(shape)}"] * 2

@@ -203,7 +203,7 @@ STREAMS = [
 ]
 
 _WRITES = (
-    "$s.add_($n) | $s[1:] = $n | $s.detach()[:2].mul_(-1) | "
+    "$s.add_($n) | $s[0].add_(1) | $s[1:] = $n | $s.detach()[:2].mul_(-1) | "
     "$s.copy_(x) | $s.data += x | $s -= 1 | $s = $s + 1 | $s = data($n, (3,))"
 )
 _MODEL = "$s = nn.Linear(3, 3); $s.load_state_dict({'weight': data($n, (3, 3)), 'bias': x * 0})"
