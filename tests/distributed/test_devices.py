@@ -92,7 +92,7 @@ def test_results_and_gradients_are_those_of_the_module(hosts, rng, rows):
     plain, ids, noise = Reader(), rng.integers(0, 7, (rows, 3)), rng.normal(size=(rows, 3, 4))
     found = []
     for model in (dist.DataParallel(copy.deepcopy(plain), [*hosts, hosts[1]]), plain):
-        x = lm.asarray(noise, requires_grad=True)
+        x = lm.asarray(noise, lm.float32, requires_grad=True)
         result = model(lm.asarray(ids), lm.asarray(0.5), extra={"noise": x})
         assert (result["name"], result["nothing"]) == ("reader", None)
         lm.sin(result["logits"]).sum().backward()
@@ -108,7 +108,9 @@ def test_a_gradient_penalty_passes_through_the_copies(hosts, rng):
     data, found = rng.normal(size=(4, 8)), []
     for model in (dist.DataParallel(classifier(0), hosts), classifier(0)):
         weight = next(model.parameters())
-        (slope,) = lm.autograd.grad(model(lm.asarray(data)).sum(), [weight], create_graph=True)
+        (slope,) = lm.autograd.grad(
+            model(lm.asarray(data, lm.float32)).sum(), [weight], create_graph=True
+        )
         (slope**2).sum().backward()
         found.append(weight.grad.numpy())
     np.testing.assert_allclose(*found, atol=1e-5)

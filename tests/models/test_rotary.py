@@ -21,7 +21,9 @@ def test_both_layouts_rotate_their_pairs(device, rng, interleaved):
     x = rng.normal(size=(2, 3, 5, 8))
     rope = lm.models.RotaryEmbedding(8, 100.0, interleaved)
     assert_allclose(
-        rope(lm.asarray(x), lm.asarray(7)).numpy(), rotated(x, 7, interleaved), atol=1e-5
+        rope(lm.asarray(x, lm.float32), lm.asarray(7)).numpy(),
+        rotated(x, 7, interleaved),
+        atol=1e-5,
     )
 
 

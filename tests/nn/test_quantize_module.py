@@ -14,7 +14,7 @@ def test_linear_layers_are_quantized_and_frozen_and_pass_gradients_on(device, rn
     model, plain = network().quantize("Q4_0"), network()
     plain.load_state_dict({name: w.numpy() for name, w in model.state_dict().items()})
     x = rng.normal(size=(3, 32))
-    inputs = [lm.asarray(x, requires_grad=True) for _ in range(2)]
+    inputs = [lm.asarray(x, lm.float32, requires_grad=True) for _ in range(2)]
     for net, x in zip((model, plain), inputs, strict=True):
         (net(x) ** 2).sum().backward()
     assert [w.quantization for w in model.parameters()] == ["Q4_0", None, "Q4_0", None]

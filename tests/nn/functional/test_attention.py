@@ -13,14 +13,14 @@ reference = torch.nn.functional.scaled_dot_product_attention
 
 
 def _leaves(arrays):
-    ours = [lm.asarray(x, requires_grad=True) for x in arrays]
+    ours = [lm.asarray(x, lm.float32, requires_grad=True) for x in arrays]
     return ours, [torch.tensor(x, requires_grad=True) for x in arrays]
 
 
 def _assert_same(output, wanted, ours, theirs):
     """Values, and the gradients of a weighted sum of them."""
     weights = np.cos(np.arange(wanted.numel())).reshape(wanted.shape)
-    (output * lm.asarray(weights)).sum().backward()
+    (output * lm.asarray(weights, lm.float32)).sum().backward()
     (wanted * torch.tensor(weights)).sum().backward()
     lm.realize(output, *(x.grad for x in ours))
     assert_close(output, wanted.detach().numpy())
@@ -133,10 +133,10 @@ def test_large_scores_do_not_overflow_and_nan_stays_in_its_row(device, queries):
 
 
 def test_an_offset_may_be_an_int_or_any_integer_tensor(rng):
-    query, key = rng.standard_normal((2, 4)), rng.standard_normal((7, 4))
+    query, key = (rng.standard_normal((length, 4), np.float32) for length in (2, 7))
     for number, dtype in [(3, lm.uint8), (3, lm.int64), (2**40, lm.int64)]:
         seen = torch.tensor(np.tri(2, 7, min(number, 7), dtype=bool))
-        wanted = reference(*map(torch.tensor, (query, key, key)), seen).numpy()
+        wanted = reference(*map(torch.tensor, (query, key, key)), seen).double().numpy()
         for offset in (min(number, 7), lm.asarray(number, dtype)):
             assert_close(attention(query, key, key, is_causal=True, query_offset=offset), wanted)
 
