@@ -24,6 +24,7 @@ from lazyml.onnx.specializing import Specializations
 from lazyml.ops.lossless import exactly
 from lazyml.ops.quantization import encodable_format
 from lazyml.runtime.registry import DeviceLike, default_device, get_device
+from lazyml.tensor.support import require_doubles
 from lazyml.tensor.tensor import Tensor
 
 T = TypeVar("T")
@@ -153,6 +154,8 @@ class Model(Module):
         own = dtypes.as_dtype(value.dtype)
         wanted = port.dtype or own
         wanted = self._probe.dtype if wanted is dtypes.float32 else wanted
+        if wanted is dtypes.float64:
+            require_doubles(self._probe.device, f"the input {port.name!r}")
         # Floats take the model's dtype, as in any layer. Of integers nothing may be lost.
         narrows = own is dtypes.int64 and wanted.is_integer and wanted is not own
         if not (

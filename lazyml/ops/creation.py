@@ -26,6 +26,8 @@ from lazyml.tensor.tensor import Tensor
 
 #: A tensor, a Python or NumPy scalar, a NumPy array, or nested lists of these.
 TensorLike = Any
+#: What can hold Python floats, which have no dtype of their own.
+_UNTYPED = (float, list, tuple)
 
 
 def asarray(
@@ -121,6 +123,14 @@ def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
     return asarray(value, _weak_float(value), device=device)
 
 
+def as_tensor_for(value: TensorLike, dtype: DTypeLike | None) -> Tensor:
+    """An argument that is to become `dtype`. Python floats do not pass through float32 to it."""
+    x = as_tensor(value)
+    if dtype is None or x.dtype is not dtypes.float32 or not isinstance(value, _UNTYPED):
+        return x
+    return x if as_dtype(dtype) is x.dtype else asarray(value, dtypes.float64)
+
+
 def _weak_float(value: TensorLike) -> DType | None:
     """NumPy's float64 scalar is a Python float too, and as an operand it counts as one."""
     return dtypes.float32 if isinstance(value, float) else None
@@ -138,7 +148,7 @@ def _exact_beside_doubles(values: Sequence[TensorLike], tensors: list[Tensor]) -
         return tensors
     return [
         asarray(value, dtypes.float64, device=x.device)
-        if x.dtype is dtypes.float32 and isinstance(value, float | list | tuple)
+        if x.dtype is dtypes.float32 and isinstance(value, _UNTYPED)
         else x
         for value, x in zip(values, tensors, strict=True)
     ]
@@ -179,7 +189,8 @@ def astype(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Convert by value. A float becomes an integer by truncation, and NaN becomes 0."""
-    x = as_tensor(x) if device is None else to_device(as_tensor(x), device)
+    x = as_tensor_for(x, dtype)
+    x = x if device is None else to_device(x, device)
     if dtype is None or as_dtype(dtype) is x.dtype:
         return _copy(x) if copy else x
     return cast(x, as_dtype(dtype))

@@ -361,8 +361,7 @@ def isfinite(x: TensorLike, /) -> Tensor:
 
 
 def _truths(*values: TensorLike) -> list[Tensor]:
-    device = common_device(*values)
-    return [cast(as_tensor(value, device), dtypes.bool) for value in values]
+    return [cast(x, dtypes.bool) for x in as_tensors(*values)]
 
 
 def logical_not(x: TensorLike, /) -> Tensor:

@@ -67,8 +67,8 @@ def ndim(x: TensorLike, /) -> int:
 
 
 def size(x: TensorLike, /, axis: int | None = None) -> int:
-    x = as_tensor(x)
-    return x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
+    tensor = as_tensor(x)
+    return tensor.size if axis is None else tensor.shape[as_axis(axis, tensor.ndim)]
 
 
 def ravel(x: TensorLike, /) -> Tensor:

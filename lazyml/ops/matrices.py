@@ -13,6 +13,7 @@ from lazyml.ops.arguments import Axes, as_axes, axis_numbers
 from lazyml.ops.creation import (
     TensorLike,
     as_tensor,
+    as_tensor_for,
     as_tensors,
     cast,
     copy,
@@ -107,7 +108,7 @@ def trace(
     axis2: int = 1,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    return reduction.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+    return reduction.sum(diagonal(as_tensor_for(x, dtype), offset, axis1, axis2), -1, dtype)
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -12,7 +12,7 @@ from lazyml.ir.node import Op, Reduction
 from lazyml.ir.views import Shape, View
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.autocasting import in_full
-from lazyml.ops.creation import TensorLike, as_positions, as_tensor, cast, iota
+from lazyml.ops.creation import TensorLike, as_positions, as_tensor, as_tensor_for, cast, iota
 from lazyml.ops.elementwise import exp, isfinite, isnan, log, where
 from lazyml.ops.movement import flatten, pad
 from lazyml.tensor.aliasing import view_of
@@ -56,7 +56,7 @@ def _float_dtype(x: Tensor, dtype: DTypeLike | None) -> DType:
 def _total(
     x: TensorLike, combine: str, axis: Axes, dtype: DTypeLike | None, keepdims: bool
 ) -> Tensor:
-    x = in_full(as_tensor(x))
+    x = in_full(as_tensor_for(x, dtype))
     result = _total_dtype(x, dtype)
     wide = cast(cast(x, result), dtypes.summand(result))
     return cast(reduce(wide, combine, as_axes(axis, x.ndim), keepdims), result)
@@ -77,7 +77,7 @@ def prod(
 def mean(
     x: TensorLike, /, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    x = as_tensor(x)
+    x = as_tensor_for(x, dtype)
     axes, result = as_axes(axis, x.ndim), _float_dtype(x, dtype)
     total = reduce(cast(x, dtypes.accumulator(result)), "add", axes, keepdims)
     return cast(total / _shapes(x.shape, axes)[2], result)
@@ -197,7 +197,7 @@ def scan(x: Tensor, combine: str, axis: int) -> Tensor:
 def _running(
     x: TensorLike, combine: str, axis: int | None, dtype: DTypeLike | None, initial: bool = False
 ) -> Tensor:
-    x = in_full(as_tensor(x))
+    x = in_full(as_tensor_for(x, dtype))
     x = cast(flatten(x) if axis is None else x, _total_dtype(x, dtype))
     axis = as_axis(0 if axis is None else axis, x.ndim)
     if initial:

@@ -82,6 +82,13 @@ def test_python_numbers_are_exact_beside_float64(device):
     assert lm.array_equal(values, lm.asarray(DATA))
 
 
+def test_python_floats_reach_a_dtype_that_is_asked_for_directly():
+    results = [f([0.1], dtype=float) for f in (lm.sum, lm.prod, lm.mean, lm.cumsum, lm.cumprod)]
+    results += [lm.astype(0.1, float), lm.trace([[0.1]], dtype=float), lm.full(1, 0.1, float)]
+    assert {x.item() for x in results} == {0.1}
+    assert lm.astype([1700000001.0], int).item() == 1700000001
+
+
 @each_dtype([lm.uint8, lm.int32, lm.float16, lm.float32])
 def test_numpy_scalars_count_as_python_numbers(dtype):
     x = lm.ones(2, dtype)

@@ -117,7 +117,8 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing is between 0 and 1, not {label_smoothing}")
     x = _scores(input, target)
-    target, weight = as_tensors(x, target)[1], None if weight is None else _like(weight, x)
+    target = target if isinstance(target, Tensor) else as_tensors(x, target)[1]
+    weight = None if weight is None else _like(weight, x)
     return _cross_entropy(x, target, weight, ignore_index, reduction, label_smoothing)
 
 

@@ -31,7 +31,8 @@ def as_input(value: TensorLike, *parameters: TensorLike) -> Tensor:
             break
     else:
         x = value if isinstance(value, Tensor) else as_tensor(value, common_device(*parameters))
-        lacking = x.dtype is dtypes.float64 and x.dtype not in x.device.capabilities.dtypes
+        own = x._node.dtype
+        lacking = own is dtypes.float64 and own not in x.device.capabilities.dtypes
         return cast(x, dtypes.float32) if lacking else x
     if not isinstance(value, Tensor):
         return asarray(value, dtype, device=parameter.device)
@@ -46,8 +47,11 @@ def product_operands(input: TensorLike, weight: TensorLike) -> tuple[Tensor, Ten
     """Both in the weight's dtype, or in that of autocast. Integer weights are promoted."""
     if not isinstance(weight, Tensor):
         input, weight = as_tensors(input, weight)
-    x, weight = for_product(as_input(input, weight)), for_product(weight)
-    dtype = weight._node.dtype
+    if not (isinstance(input, Tensor) and input._node.dtype is weight._node.dtype):
+        input = as_input(input, weight)
+    x, weight = for_product(input), for_product(weight)
+    if (dtype := weight._node.dtype) is x._node.dtype:
+        return x, weight
     dtype = dtype if dtype.is_float else dtypes.promote(x.dtype, dtype)
     return cast(x, dtype), cast(weight, dtype)
 
