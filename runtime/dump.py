@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lazyml.runtime.device import Device
 from lazyml.runtime.host_steps import on_host
-from lazyml.runtime.memory import _rounded
+from lazyml.runtime.memory import block_size
 from lazyml.runtime.progress import with_progress
 from lazyml.runtime.workloads import bytes_in_use
 from lazyml.schedule.export import LaunchSize, Record, plan_record, to_dot
@@ -32,7 +32,7 @@ def _printed(kernel: Kernel, device: Device) -> tuple[str, LaunchSize | None]:
 def _allocated(plan: Plan, device: Device) -> int:
     """The bytes of a run's allocations, rounded up as a pool does."""
     limits = device.capabilities
-    return sum(_rounded(n, limits.alignment, limits.max_buffer_bytes) for n in plan.allocations)
+    return sum(block_size(n, limits.alignment, limits.max_buffer_bytes) for n in plan.allocations)
 
 
 def peak_of(plan: Plan, device: Device) -> int:

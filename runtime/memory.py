@@ -71,7 +71,7 @@ def lose(buffers: Iterable[Buffer]) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _rounded(nbytes: int, alignment: int, largest: int | None) -> int:
+def block_size(nbytes: int, alignment: int, largest: int | None) -> int:
     step = max(alignment, 1 << nbytes.bit_length() >> 4)
     size = -(-nbytes // step) * step or step
     return max(largest, nbytes) if largest and size > largest else size
@@ -107,7 +107,7 @@ class Pool:
     def allocate(self, nbytes: int) -> Buffer:
         if self._returned:
             self.collect()
-        size = _rounded(nbytes, self._alignment, self._largest)
+        size = block_size(nbytes, self._alignment, self._largest)
         block = (self._free.get(size) or self._grow(size)).pop()
         block.slab.used += 1
         self._in_use += size

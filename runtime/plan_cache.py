@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from lazyml.ir.node import source_line
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device
+from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.launcher import Launcher
 from lazyml.runtime.timing import listeners
 from lazyml.schedule.attribution import Origins
@@ -24,7 +25,8 @@ _MAX_NODES = 400_000
 _has_check = settings.watcher("CHECK")
 
 
-class _Entry(NamedTuple):
+@dataclass(eq=False)
+class _Entry:
     key: Hashable
     launcher: Launcher
     size: int
@@ -35,7 +37,9 @@ class _Entry(NamedTuple):
 
 class _PlanCache:
     def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: dict[Hashable, _Entry] = {}
+        #: The least recently used first. It is kept apart because a key takes long to hash.
+        self._order: OrderedDict[_Entry, None] = OrderedDict()
         self._nodes = 0
 
     def launcher(self, snapshot: Snapshot, device: Device) -> Launcher:
@@ -58,20 +62,23 @@ class _PlanCache:
             # A checked plan names lines, so it serves only graphs that the same lines built.
             key = (key, *(source_line(node.origin) for node in snapshot.nodes))
         if entry := self._entries.get(key):
-            self._entries.move_to_end(entry.key)  # the stored key compares by identity
+            self._order.move_to_end(entry)
             return entry
         origins = Origins(snapshot.nodes)
         plan = make_plan(snapshot, device.capabilities)
         entry = _Entry(key, Launcher(plan, device), len(snapshot.nodes), plan, origins)
-        self._entries[key] = entry
-        self._nodes += entry.size
-        while len(self._entries) > _MAX_PLANS or (self._nodes > _MAX_NODES and self._entries):
-            self._nodes -= self._entries.popitem(last=False)[1].size
+        with Uninterrupted():  # a Ctrl-C would be swallowed by the finalisers of evicted plans
+            self._entries[key], self._order[entry] = entry, None
+            self._nodes += entry.size
+            while len(self._order) > _MAX_PLANS or (self._nodes > _MAX_NODES and self._order):
+                self._nodes -= self._entries.pop(self._order.popitem(last=False)[0].key).size
         return entry
 
     def clear(self) -> None:
-        self._entries.clear()
-        self._nodes = 0
+        with Uninterrupted():
+            self._entries.clear()
+            self._order.clear()
+            self._nodes = 0
 
 
 plan_cache = _PlanCache()

@@ -18,13 +18,6 @@ class Place(NamedTuple):
     offset: int
     nbytes: int
 
-    def overlaps(self, other: Place) -> bool:
-        return (
-            self.slot == other.slot
-            and self.offset < other.offset + other.nbytes
-            and other.offset < self.offset + self.nbytes
-        )
-
 
 @dataclass(frozen=True)
 class Step:
