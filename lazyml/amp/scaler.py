@@ -160,4 +160,4 @@ class GradScaler:
 
 
 def _on_device(scale: float, good: int, device: Device) -> tuple[Tensor, Tensor]:
-    return ops.asarray(scale, device=device), ops.asarray(good, device=device)
+    return ops.asarray(scale, device=device), ops.asarray(good, dtypes.int32, device=device)

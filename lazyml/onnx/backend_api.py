@@ -16,7 +16,7 @@ from lazyml.onnx.reader import NEWEST_OPSET, read_graph
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
 from lazyml.tensor.control import realize
-from lazyml.tensor.history import grad_enabled
+from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.tensor import Tensor
 
 
@@ -38,14 +38,11 @@ class PreparedModel(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list of inputs, a dict of them, or the only one."""
-        token = grad_enabled.set(False)
-        try:
+        with no_grad():
             if isinstance(inputs, Mapping):
                 results = self.model(**inputs)
             else:
                 results = self.model(*inputs if isinstance(inputs, list | tuple) else [inputs])
-        finally:
-            grad_enabled.reset(token)
         realize(*(result for result in results if isinstance(result, Tensor)))
         return self._outputs(*map(_on_host, results))
 

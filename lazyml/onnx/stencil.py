@@ -38,4 +38,7 @@ class Stencil:
         with Mode(pending.suspended, True):
             for op, sources, shape, dtype, arg in self._steps:
                 values.append(apply(op, [values[at] for at in sources], shape, dtype, arg))
-        return [values[at] for at in self._results]
+        results = [values[at] for at in self._results]
+        for result in results:
+            pending.backlogs[result._device].extend([result._node])
+        return results

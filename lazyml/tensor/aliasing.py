@@ -27,6 +27,7 @@ from lazyml.tensor import tracing
 from lazyml.tensor.building import apply
 from lazyml.tensor.grad_mode import no_grad
 from lazyml.tensor.history import History, Leaf, Record, grad_enabled
+from lazyml.tensor.modes import restorer
 from lazyml.tensor.tensor import Tensor
 
 
@@ -255,12 +256,12 @@ def refresh(tensor: Tensor) -> Node:
         alias = tensor._alias
         if alias is None:  # another thread was first
             return tensor.node
-        outer = grad_enabled.get()
+        restore = restorer(grad_enabled.variable)
         try:
             grad_enabled.set(alias.tracked)
             fresh = _follow(alias.link.base, steps_of(alias.path))[-1]
         finally:
-            grad_enabled.set(outer)
+            restore()
         tensor._node = value = fresh.node
         if not alias.detached:
             tensor._history = fresh._history

@@ -52,7 +52,8 @@ class Backlog:
         #: What has been built since the last read or cut, and what was still pending after those.
         self.recent: References = []
         self._older: References = []
-        self._older_limit = LIMIT
+        #: The lengths at which `_older` is rid of finished work, and at which it is reviewed.
+        self._prune_at, self._older_limit = 0, LIMIT
         #: The length at which `recent` is cut, the landmark, and whether that is being waited for.
         self._length = LIMIT
         self._landmark: Hashable = None
@@ -76,6 +77,12 @@ class Backlog:
         count = len(self.recent)  # other threads may be adding to it
         self._older += _still_pending(self.recent[:count])
         del self.recent[:count]
+        if len(self._older) > self._prune_at:
+            self._prune()
+
+    def _prune(self) -> None:
+        self._older = _still_pending(self._older)
+        self._prune_at = 2 * len(self._older) + 16
 
     def review(self, newest: Node) -> None:
         """Run the work that is due, before `newest` is listed."""
@@ -89,20 +96,19 @@ class Backlog:
             self._run(self.recent, _OPERATION_BYTES)
             self._retire()
             self._length, self._waiting = PIECE, False
-        if len(self._older) > self._older_limit:
-            self._older = _still_pending(self._older)
-            # What a cut leaves is held for a backward pass, or is run with its readers.
-            if not self.due and len(self._older) > self._older_limit // 2:
+        if not self.due:  # a read has left much behind
+            self._prune()
+            if len(self._older) > self._older_limit // 2:
                 self._run(self._older, _OPERATION_BYTES)
-                self._older = _still_pending(self._older)
-            self._older_limit = 2 * len(self._older) + LIMIT
+                self._prune()
+                self._older_limit = 2 * len(self._older) + LIMIT
         self.due = self._length
 
     def _review_memory(self) -> None:
         in_use = _bytes_in_use()
         growth = min(_GROWTH_BYTES, self._device.info.memory_bytes // 16 or _GROWTH_BYTES)
         if in_use > self.high:
-            self._older = _still_pending(self._older)
+            self._prune()
             self._run(self._older + self.recent, 0, least_freed=growth // 4)
             in_use = _bytes_in_use()
         elif in_use >= self.low:

@@ -29,5 +29,6 @@ def test_it_says_what_to_install_for_each_missing_back_end():
         assert main(["doctor"]) == 0
     """
     output, _ = run_script(script)
-    assert all(f"[{extra}]" in output for extra in ("opencl", "webgpu", "cuda"))
+    assert all(name in output for name in ("pyopencl", "wgpu", "cuda-bindings"))
+    assert "lazyml[" not in output
     assert "vulkan: none" in output and output.endswith("1 of 1 devices work.\n")

@@ -46,7 +46,7 @@ def test_collectives_before_init_say_what_to_do():
         dist.all_reduce(lm.ones(2))
 
 
-def test_init_without_mpi4py_names_the_extra(monkeypatch):
+def test_init_without_mpi4py_names_the_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(ImportError, match=r"\[mpi\]"):
+    with pytest.raises(ImportError, match="pip install mpi4py"):
         dist.init()

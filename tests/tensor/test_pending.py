@@ -111,3 +111,18 @@ def test_a_total_that_reads_leave_behind_is_bounded(planned):
     for n in range(6000):
         total = total + (lm.asarray(float(n % 2)) * 2).realize()
     assert total.item() == 6000 and max(planned) < 3 * pending.LIMIT
+
+
+def test_the_gradients_of_stacked_steps_share_their_kernels(vulkan, rng):
+    def compiles(steps):
+        before, w = lm.stats().kernels_compiled, lm.eye(3).realize().requires_grad_()
+        states = [lm.ones((2, 3))]
+        for _ in range(steps):
+            states.append(states[-1] @ w)
+        weights = rng.normal(size=(steps + 1, 2, 3)).astype(np.float32)
+        (lm.stack(states) * weights).sum().backward()
+        expected = np.einsum("t,tbj->j", np.arange(steps + 1), weights)
+        np.testing.assert_allclose(w.grad.numpy(), np.tile(expected, (3, 1)), rtol=1e-3, atol=1e-2)
+        return lm.stats().kernels_compiled - before
+
+    assert compiles(60) < 30

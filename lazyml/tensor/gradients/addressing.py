@@ -12,9 +12,11 @@ from lazyml.ops.creation import cast, expand, iota, zeros, zeros_like
 from lazyml.ops.elementwise import where
 from lazyml.ops.indexing import Selection, gather, scatter
 from lazyml.tensor.aliasing import view_of
-from lazyml.tensor.building import apply, constant
+from lazyml.tensor.building import apply, constant, scalar
 from lazyml.tensor.gradients.table import Gradients, Step, reshaped, rule, summed
 from lazyml.tensor.tensor import Tensor
+
+_FEW_PIECES = 8
 
 
 @rule(Op.VIEW)
@@ -86,12 +88,16 @@ def _update(gradient: Tensor, step: Step) -> Gradients:
 @rule(Op.CONCAT)
 def _concat(gradient: Tensor, step: Step) -> Gradients:
     spans = [Span(0, 1, extent) for extent in gradient.shape]
+    lengths = [piece.shape[step.arg] for piece in step.record.inputs]
+    # The steps of a loop are often stacked. With run-time starts, their gradients share kernels.
+    granule = math.gcd(*lengths) if len(lengths) > _FEW_PIECES else 0
     results, start = [], 0
-    for piece, needed in zip(step.record.inputs, step.needs, strict=True):
-        spans[step.arg] = Span(start, 1, piece.shape[step.arg])
-        start += piece.shape[step.arg]
+    for length, needed in zip(lengths, step.needs, strict=True):
+        spans[step.arg] = Span(0 if granule else start, 1, length, granule)
+        offsets = [scalar(start // granule, dtypes.int32, step.device)] if granule else []
+        start += length
         how = views.slice_of(gradient.shape, tuple(spans))
-        results.append(view_of(gradient, how) if needed else None)
+        results.append(view_of(gradient, how, *offsets) if needed else None)
     return results
 
 
