@@ -113,10 +113,10 @@ class LanguageModel(nn.Module):
         @lm.capture
         def step(token: lm.Tensor) -> lm.Tensor:
             with lm.no_grad():
-                return choose(self(token, cache))
+                return choose(self(token, cache)).copy()  # a view would be another kind of argument
 
         with lm.no_grad():
-            token = choose(self.lm_head(self._read_prompt(prompt, cache)))
+            token = choose(self.lm_head(self._read_prompt(prompt, cache))).copy()
             lm.realize(token, cache.position, *cache.layers)
         yield token.numpy()[:, 0]
         for _ in range(count - 1):

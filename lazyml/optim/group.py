@@ -66,6 +66,8 @@ class ParamGroup(tracing.Settings):
     def __setitem__(self, key: str, value: Any) -> None:
         if isinstance(value, float) and key != "lr":
             bool(value)  # a recording depends on it: at zero, a part of the update is left out
+        if not isinstance(value, int | float | str | tuple | None):
+            tracing.give_up("it puts an object into a parameter group")
         if key == "betas":
             tracing.effect(_store_items, self, key, *value)
         else:

@@ -42,12 +42,20 @@ def flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], Any] | None =
     if family == "mapping":
         keys, items = tuple(tree), tree.values()
     elif family == "fields":
-        keys = _field_names(tree)
+        keys = field_names(tree)
         items = [getattr(tree, name) for name in keys]
     return kind, keys, tuple([flatten(item, leaves, is_leaf) for item in items])
 
 
-def _field_names(tree: Any) -> tuple[str, ...]:
+def containers(layout: Layout) -> Iterator[tuple[type, tuple[Any, ...]]]:
+    """The type and the keys of each."""
+    if layout is not None:
+        yield layout[0], layout[1] or ()
+        for child in layout[2]:
+            yield from containers(child)
+
+
+def field_names(tree: Any) -> tuple[str, ...]:
     names = (field.name for field in dataclasses.fields(tree) if hasattr(tree, field.name))
     return tuple(dict.fromkeys((*names, *getattr(tree, "__dict__", ()))))
 
@@ -59,7 +67,7 @@ def swap_leaves(tree: Any, swap: Callable[[Any], Any]) -> Any:
     if family is None:
         return swap(tree)
     if family == "fields":
-        for name in _field_names(tree):
+        for name in field_names(tree):
             old = getattr(tree, name)
             if (new := swap_leaves(old, swap)) is not old:
                 object.__setattr__(tree, name, new)

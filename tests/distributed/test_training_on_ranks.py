@@ -40,7 +40,7 @@ def check_losses_and_weights_follow_those_of_the_whole_batch(rank, size):
         for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
             assert dist.broadcast(ours.detach().to_device("numpy")).tolist() == ours.tolist()
-        assert getattr(step, "record_count", 1) == 1
+        assert wrap is not lm.capture or (step.record_count == 1 and step.replay_count)
 
 
 def check_a_failed_exchange_leaves_the_parameters_to_be_saved(rank, size):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from lazyml.ir.node import Op
 from lazyml.runtime.interrupts import Uninterrupted
-from lazyml.tensor import trees
+from lazyml.tensor import tracing, trees
 from lazyml.tensor.capture.call import Call, modes, value_key
 from lazyml.tensor.capture.conditions import Conditions
 from lazyml.tensor.capture.escapes import take_back
@@ -41,12 +42,14 @@ class Attempt:
         self._words = self._reach = None
         if expected is not None:
             self._words = Vocabulary(expected)
-            self._reach = Reach(self._words, function, call.objects, at)
+            self._reach = Reach(self._words, [function, *call.kinds()], call.objects, at)
             trusted = trusted and not self._reach.refusal and not self._words.asks_type
         self._trace = Trace(call.values, lends=trusted and expected is not None)
         self.code = self._trace.observer.code
         #: Whether the state was guarded for all the code that ran.
         self.is_covered = False
+        #: Whether what could not be guarded may only be named by code that no longer runs.
+        self.expected_too_much = False
         self.refusal: Refusal | None = None
         self.fingerprint: Fingerprint | None = None
         self.recording: Recording | None = None
@@ -78,12 +81,14 @@ class Attempt:
     def _close(self, given: list[Any], result: list[Any]) -> None:
         trace = self._trace
         trace.end()
+        tracing.active.set(None)
         self.refusal = trace.refusal or self.refusal
         if trace.tape.lent:
             with Uninterrupted():
                 trace.tape.converting.clear()
                 trees.swap_leaves([given, result], lambda x: x.value if is_stand_in(x) else x)
                 take_back(trace.tape.lent)
+        trace.observer.shield.take_down()
 
     def _run(
         self,
@@ -144,6 +149,9 @@ class Attempt:
             raise Unrepeatable("it depends on the elements of a NumPy argument")
         if reach is None or words is None or not self.code.keys() <= (self._expected or {}).keys():
             return
+        if reach.refusal and len(self.code) < len(self._expected or {}):
+            self.expected_too_much = True
+            return
         self.is_covered = True
         if reach.refusal:
             raise Unrepeatable(reach.refusal)
@@ -174,6 +182,9 @@ class Attempt:
 
         layout = trees.flatten(result, leaves, is_leaf)
         given = {id(leaf) for leaf in self._call.leaves}
+        keys = [key for _, keys in trees.containers(layout) for key in keys]
+        if self.is_covered and not all(_is_plain_key(key) or id(key) in known for key in keys):
+            raise Unrepeatable("it returns a dict whose keys are objects")
         for leaf in leaves if self.is_covered else ():
             if isinstance(leaf, Tensor) or is_stand_in(leaf) or is_value(leaf):
                 continue
@@ -187,6 +198,12 @@ class Attempt:
         assert reach is not None
         pinned = [at for at, tensor in enumerate(call.tensors) if tensor in reach.tensors]
         return Conditions(reach.guards, recorder.inputs, pinned, len(call.tensors), call.objects)
+
+
+def _is_plain_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain_key, key))
+    return is_value(key) or isinstance(key, enum.Enum)
 
 
 class _Arguments:
@@ -204,6 +221,8 @@ class _Arguments:
             raise Unrepeatable("it leaves the gradient mode, autocast or the device changed")
         if self._summary() != now._summary():
             raise Unrepeatable("it changes an argument")
+        if not all(_is_plain_key(x) for _, keys in trees.containers(self._layout) for x in keys):
+            raise Unrepeatable("it is given a dict whose keys are objects")
 
     def _summary(self) -> list[Any]:
         return [self._layout, self.containers, list(map(id, self._leaves)), self._keys]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ class Call:
         if kwargs or not trees.is_flat(args):
             self.leaves = []
             layout = trees.flatten((args, kwargs), self.leaves)
-        key = [layout, *modes()]
+        key: list[Any] = [layout, *modes()]
         #: The floats and arrays, and their places among the leaves.
         self.values: list[Any] = []
         self.places: list[int] = []
@@ -68,17 +69,23 @@ class Call:
                 self.places.append(at)
             elif (known := value_key(leaf)) is not None:
                 key.append(known)
-            else:
-                self.objects.append(leaf)
-                attributes = object.__getattribute__(leaf, "__dict__") if _has_dict(kind) else None
-                key.append((id(kind), id(leaf), id(attributes)))
+            else:  # a bound method is made anew each time that it is named
+                parts = (leaf.__func__, leaf.__self__) if kind is types.MethodType else (leaf,)
+                self.objects += parts
+                key.append(tuple(map(_object_key, parts)))
         #: The tensors, with all that aliases among them are derived from.
         self.tensors = list(numbers)
         self.key = tuple(key)
 
+    def kinds(self) -> list[type]:
+        """The types of the containers, whose methods and class attributes the function may use."""
+        return [kind for kind, _ in trees.containers(self.key[0])]
 
-def _has_dict(kind: type) -> bool:
-    return bool(kind.__dictoffset__) and not issubclass(kind, type)
+
+def _object_key(value: Any) -> tuple[int, ...]:
+    kind = type(value)
+    has_dict = kind.__dictoffset__ and not issubclass(kind, type)
+    return id(kind), id(value), id(has_dict and object.__getattribute__(value, "__dict__"))
 
 
 def _is_data(array: Any) -> bool:

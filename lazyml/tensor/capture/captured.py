@@ -135,7 +135,7 @@ class Captured(Generic[P, R]):
 
     def _learn(self, attempt: Attempt, family: Family, expected: Code | None, counts: bool) -> None:
         # Code that only ran once, to set something up, must not go on ruling replays out.
-        if attempt.refusal or family.code is None or family.refusal:
+        if attempt.refusal or attempt.expected_too_much or family.code is None or family.refusal:
             family.code = attempt.code
         elif not attempt.is_covered:
             family.code = {**(expected or {}), **attempt.code}

@@ -38,13 +38,17 @@ def _replace_in(holder: Any, new: dict[int, Any]) -> None:
     if isinstance(holder, list | collections.deque):
         for at in [at for at, item in enumerate(holder) if id(item) in new]:
             holder[at] = new[id(holder[at])]
-    elif isinstance(holder, dict | set):
-        is_set = isinstance(holder, set)
-        pairs = [(x, None) for x in holder] if is_set else list(dict.items(holder))  # type: ignore[arg-type]
-        pairs, keys = [(new.get(id(k), k), new.get(id(v), v)) for k, v in pairs], list(holder)
-        if any(id(key) in new for key in keys):
-            holder.clear()
-        holder.update(dict(pairs))
+    elif isinstance(holder, set):
+        for item in [item for item in holder if id(item) in new]:
+            holder.remove(item)
+            holder.add(new[id(item)])
+    elif isinstance(holder, dict):
+        rekeyed = any(id(key) in new for key in holder)
+        for key, item in list(holder.items()):
+            if rekeyed:  # every entry goes to the end, which keeps their order
+                del holder[key]
+            if rekeyed or id(item) in new:
+                holder[new.get(id(key), key)] = new.get(id(item), item)
     elif type(holder) is types.CellType:
         holder.cell_contents = new[id(holder.cell_contents)]
     elif isinstance(holder, BaseException):

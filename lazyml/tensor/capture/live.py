@@ -59,9 +59,8 @@ def _apply(tape: Tape, function: Callable[..., Any], /, *args: Any, **kwargs: An
     result = tape.compute(functools.partial(_spread, function, layout), *leaves)
     if not is_stand_in(result):
         return result
-    if type(result) is LiveArray and any(result.value is x for x in map(_value, leaves)):
-        if not any(result.value is x.value for x in leaves if is_stand_in(x)):
-            return result.fixed()  # it wrote to that operand
+    if type(result) is LiveArray and any(result.value is _value(x) for x in leaves[1:]):
+        return result.fixed()  # that operand was its `out`
     if type(result) is Live and not isinstance(result.value, _NUMBERS):
         return result.fixed()
     if type(result) is LiveArray and not result.late:
@@ -194,12 +193,18 @@ class LiveArray(Live):
             self.tape.give_up("it writes to a NumPy argument, or depends on its elements")
         return self.value
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if self.tape.open and sys._getframe(1).f_globals["__name__"] == "lazyml.ops.creation":
+    def _opened(self) -> Any:
+        """The array, for compiled code. Only what `asarray` does with it can be followed."""
+        if self.tape.open and sys._getframe(2).f_globals["__name__"] == "lazyml.ops.creation":
             self.tape.converting.append(self)
-        else:
-            self.fixed()
-        return np.array(self.value, dtype) if copy else np.asarray(self.value, dtype)
+            return self.value
+        return self.fixed()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return (np.array if copy else np.asarray)(self._opened(), dtype)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(self._opened())
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ in _PURE:
@@ -223,7 +228,6 @@ class LiveArray(Live):
 
     __matmul__, __rmatmul__ = _binary(operator.matmul)
     __setitem__, __contains__ = _fixing(operator.setitem), _fixing(operator.contains)
-    __buffer__ = _fixing(lambda array, flags: memoryview(array))
 
 
 for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():

@@ -129,8 +129,9 @@ def _names_in(code: CodeType, file: str) -> Names:
         elif kind in "gao":
             names.probes |= text in _CATCH_ABSENCE or text in ("getattr", "hasattr")
             by_string = text in BY_STRING or text in _METHODS_BY_STRING
-            if by_string and (literal := _LITERAL_NAME.match(letters, at + 1)):
-                names.attributes.append(Name(listed[literal.start(1)][1].argval, file, line))
+            literal = _LITERAL_NAME.match(letters, at + 1) if by_string else None
+            if literal and (given := listed[literal.start(1)][1].argval) != "__dict__":
+                names.attributes.append(Name(given, file, line))
             elif by_string or text in REFLECTIVE or text == "__dict__":
                 names.reflects = name
             elif kind == "g" and text == "type":

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from lazyml.tensor import tracing
+from lazyml.tensor import tracing, trees
 from lazyml.tensor.capture.names import has_self
 from lazyml.tensor.capture.purity import Owner, is_pure, owner_of
+from lazyml.tensor.capture.shield import Shield
 
 #: lazyml's own functions that a plan cannot stand for, by module.
 _HOST_FUNCTIONS = {
@@ -22,6 +23,8 @@ _HOST_FUNCTIONS = {
     "lazyml.distributed.world": ("agree",),
     "lazyml.distributed.replicas": ("call",),
 }
+#: The one function of the core that reads attributes of the user's: all fields of a dataclass.
+_FIELD_READER = trees.field_names.__code__
 #: Output, which a replay may skip.
 _LOGGING = frozenset({"debug", "info", "warning", "error", "exception", "critical", "log"})
 
@@ -54,9 +57,11 @@ class Observer:
         #: The frame of a call whose insides do not count, and the event that ends it.
         self._skipping: tuple[FrameType, tuple[str, ...]] | None = None
         self._hook: Any = None
+        self.shield = Shield()
 
     def start(self) -> None:
         self._hook = self._make_hook()
+        self.shield.put_up(self._hook.__code__)
         sys.setprofile(self._hook)
 
     def saw_everything(self) -> bool:
@@ -74,10 +79,13 @@ class Observer:
         # Nearly all events come from the core, and tracing is as quick as they are dismissed.
         core: set[int] = set()
         other = self._other if callable(self._other) else None
+        interrupts = self.shield.waiting
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
             if other is not None:
                 other(frame, event, argument)
+            if interrupts:
+                self.shield.pass_on(frame, event)
             if id(frame.f_globals) in core:
                 return
             if self._skipping is not None:
@@ -107,9 +115,9 @@ class Observer:
         if owner in (Owner.CORE, Owner.LAYER):
             if event == "call" and code.co_name in _HOST_FUNCTIONS.get(module, ()):
                 self._give_up(f"it calls {module}.{code.co_name}", frame)
-            elif event == "call" and owner is Owner.LAYER:
-                self._add(frame, owner)
-            elif owner is Owner.CORE and module not in _HOST_FUNCTIONS:
+            elif event == "call" and (owner is Owner.LAYER or code is _FIELD_READER):
+                self._add(frame, Owner.LAYER)
+            elif owner is Owner.CORE and module not in (*_HOST_FUNCTIONS, trees.__name__):
                 core.add(id(namespace))
         elif module.startswith(("importlib._bootstrap", "_frozen_importlib")) or (
             module == "logging" and code.co_name in _LOGGING
@@ -117,9 +125,11 @@ class Observer:
             self._skipping = frame, ("return",)
         elif owner is Owner.PURE or not self._is_for_user(frame):
             pass
+        elif module == "logging":
+            self._give_up("it looks at the state of logging", frame)
         elif event == "call":
             self._add(frame, owner)
-        elif not is_pure(function) or module == "logging":
+        elif not is_pure(function):
             self._give_up(f"it calls {function.__qualname__}", self._caller(frame))
         elif function is print or function.__module__ == "_warnings":
             self._skipping = frame, ("c_return", "c_exception")

@@ -5,6 +5,7 @@ These are lists of what is allowed. Whatever they leave out only costs a functio
 
 from __future__ import annotations
 
+import builtins
 import collections
 import enum
 import functools
@@ -33,6 +34,7 @@ _IMPURE_BUILTINS = frozenset(
     "open input eval exec compile globals locals id breakpoint __import__ __build_class__ "
     "__reduce__ __reduce_ex__ __getstate__ __subclasses__".split()
 )
+_BUILT_IN_TYPES = {x for x in (vars(builtins) | vars(types)).values() if isinstance(x, type)}
 _IMPURE_IN_NUMPY = re.compile(
     r"load.*|save.*|genfromtxt|fromfile|fromregex|tofile|dump|.*memmap|datetime64|set(err.*|_.*)"
 )
@@ -65,7 +67,9 @@ def owner_of(namespace: Mapping[str, Any]) -> Owner:
 def _owner(name: str, file: str) -> Owner:
     if file.startswith(_PACKAGE):
         part = file[len(_PACKAGE) :].partition(os.sep)[0]
-        return Owner.USER if part in _PROGRAMS else Owner.LAYER if part in _LAYERS else Owner.CORE
+        if part in _PROGRAMS:
+            return Owner.USER
+        return Owner.LAYER if part in _LAYERS else Owner.CORE
     if file.startswith(_NUMPY):
         return Owner.STANDARD if name.startswith("numpy.random") else Owner.PURE
     if file.startswith(_STANDARD) and "-packages" not in file:
@@ -75,14 +79,16 @@ def _owner(name: str, file: str) -> Owner:
 
 def is_pure(function: Any) -> bool:
     """For a compiled function, method or type. Changing an argument counts as pure."""
-    receiver = getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
+    receiver = None if isinstance(function, type) else getattr(function, "__self__", None)
     if receiver is None or isinstance(receiver, types.ModuleType):
         home = getattr(function, "__objclass__", function)
         module = getattr(home, "__module__", None) or getattr(receiver, "__name__", "")
+        if module == "builtins" and isinstance(home, type) and home not in _BUILT_IN_TYPES:
+            return False  # an extension's type that names no module
     else:
-        kinds = (receiver if isinstance(receiver, type) else type(receiver)).__mro__
-        module = next((x for x in kinds if name in vars(x) and is_compiled(x)), type).__module__
+        kinds = (*(receiver.__mro__ if isinstance(receiver, type) else ()), *type(receiver).__mro__)
+        module = next((x.__module__ for x in kinds if name in vars(x) and is_compiled(x)), "")
     if isinstance(function, np.ufunc) or module.partition(".")[0] == "numpy":
         return not module.startswith("numpy.random") and not _IMPURE_IN_NUMPY.fullmatch(name)
     if module == "_contextvars":

@@ -26,13 +26,14 @@ import numpy as np
 
 from lazyml.ir.dtypes import DType
 from lazyml.runtime.device import Device
-from lazyml.tensor import tracing
+from lazyml.tensor import tracing, trees
 from lazyml.tensor.aliasing import steps_from_holder
 from lazyml.tensor.capture.guards import MISSING, Guards
 from lazyml.tensor.capture.names import REFLECTIVE, Name
 from lazyml.tensor.capture.purity import CONTAINERS, VALUES, Owner, is_compiled, is_pure, owner_of
 from lazyml.tensor.capture.refusal import Refusal
 from lazyml.tensor.capture.vocabulary import Mentions, Vocabulary
+from lazyml.tensor.history import Leaf
 from lazyml.tensor.tensor import Tensor
 
 #: Past these, checking the state would take longer than most functions do.
@@ -70,7 +71,7 @@ _BOOKKEEPING = ("_losses",)
 
 
 class Reach:
-    def __init__(self, words: Vocabulary, function: Any, arguments: list[Any], at: Name) -> None:
+    def __init__(self, words: Vocabulary, roots: list[Any], arguments: list[Any], at: Name) -> None:
         self.guards = Guards()
         self.refusal: Refusal | None = None
         #: All that was reached, by id, and the tensors among that.
@@ -80,8 +81,7 @@ class Reach:
         self._arguments = set(map(id, arguments))
         self._guarded: set[tuple[int, str]] = set()
         self._functions: set[int] = set()
-        self._owners: dict[type, Owner] = {}
-        self._stack = [(root, at) for root in (function, *arguments)]
+        self._stack = [(root, at) for root in (*roots, *arguments)]
         for namespace, name, is_held in words.entries:
             value = self._entry(namespace, name, visit=False)
             self._stack += [(value, name)] if is_held else []
@@ -133,17 +133,10 @@ class Reach:
             self._push([self.guards.probe(weakref.ref.__call__, value, name)], name)
         elif kind is contextvars.ContextVar:
             self._push([self.guards.probe(_context_value, value, name)], name)
-        elif kind is _Cached and _owner(value) is not Owner.USER:
+        elif kind is _Cached and _home(value) is not Owner.USER:
             pass
-        elif self._owner(kind) is not Owner.PURE or issubclass(kind, np.ndarray):
+        elif kind.__module__ != "typing":
             self._instance(value, name)
-
-    def _owner(self, kind: type) -> Owner:
-        if kind not in self._owners:
-            is_typing = kind.__module__ == "typing"
-            owner = Owner.PURE if is_typing else _owner(kind)
-            self._owners[kind] = Owner.STANDARD if owner is Owner.PURE and not is_typing else owner
-        return self._owners[kind]
 
     def _function(self, function: types.FunctionType, name: Name) -> None:
         code, guards, owner = function.__code__, self.guards, owner_of(function.__globals__)
@@ -160,7 +153,7 @@ class Reach:
                     self._cell(cell, Name(text, code.co_filename, code.co_firstlineno))
         elif owner is not Owner.USER:  # it may be a wrapper, as `no_grad` makes
             self._push(filter(callable, map(_cell_value, cells.values())), name)
-            if function.__module__.startswith("numpy") and not is_pure(function):
+            if str(function.__module__).startswith("numpy") and not is_pure(function):
                 self._refuse("may have state of its own", name)
         if owner is Owner.USER:
             self._namespace(vars(function), self._words.attributes, self._words.reflects, name)
@@ -191,16 +184,15 @@ class Reach:
                 if not is_pure(base):
                     self._refuse(f"is a {base.__name__}, which may have state of its own", name)
                 continue
-            if self._owner(base) in (Owner.CORE, Owner.PURE):
+            if _home(base) in (Owner.CORE, Owner.PURE):
                 continue
             (members,) = gc.get_referents(vars(base))  # the dict behind the read-only view
-            is_ours = self._owner(base) is Owner.LAYER
+            is_ours = _home(base) is Owner.LAYER
             if not is_ours and (words.probes or words.reflects):
                 self.guards.items(name, members.keys())
             for text, member in list(members.items()):
-                is_private = text.startswith("_")
-                mention = mentions.get(text) if not (is_ours and is_private) else None
-                if not is_ours and (self._has_run(member) or (words.reflects and not is_private)):
+                mention = None if is_ours and text.startswith("_") else mentions.get(text)
+                if not is_ours and self._may_be_used(text, member):
                     mention = mention or name._replace(text=text)
                 if mention:
                     for namespace in (members, *below):  # a subclass could come to override it
@@ -209,10 +201,14 @@ class Reach:
         if not is_compiled(type(kind)):
             self._push([type(kind)], name)
 
-    def _has_run(self, member: Any) -> bool:
-        """Operators and the like are called with no mention of their names."""
+    def _may_be_used(self, text: str, member: Any) -> bool:
+        """Whether a member of a class can count with no mention of its name, as operators do."""
         function = member.__func__ if type(member) in (staticmethod, classmethod) else member
-        return type(function) is types.FunctionType and id(function.__code__) in self._words.ran
+        if type(function) is types.FunctionType and owner_of(function.__globals__) not in _LAZYML:
+            return id(function.__code__) in self._words.ran
+        if text.startswith("__"):
+            return callable(function) and not isinstance(function, type)
+        return bool(self._words.reflects) and not text.startswith("_abc_")
 
     def _instance(self, value: Any, name: Name) -> None:
         kind, words = type(value), self._words
@@ -221,20 +217,20 @@ class Reach:
             if value._alias is not None:
                 offsets = [x for step in steps_from_holder(value) for x in step.offsets]
                 self._push([value._alias.base, *offsets], name)
+            if type(value._history) is Leaf:
+                self._push([value._history.after_backward], name)
             if kind is Tensor:
                 return
         for base in filter(is_compiled, kind.__mro__):
-            if base not in _PARTS and self._owner(base) is not Owner.PURE:
+            if base not in _PARTS and base.__module__ != "typing":
                 return self._refuse(f"holds a {kind.__name__}, whose state cannot be checked", name)
             self._push([getattr(value, part) for part in _PARTS.get(base, ())], name)
         self._contents(value, name)
-        is_bundle = kind is types.SimpleNamespace or dataclasses.is_dataclass(kind)
-        if is_compiled(kind) and not is_bundle:
+        if is_compiled(kind) and kind is not types.SimpleNamespace:
             return None
         self._push([kind], name)
-        # Compiled code and `trees.flatten` read the fields of these, and mention none.
-        whole = words.reflects or (name if is_bundle and not callable(value) else None)
-        if self._owner(kind) in _LAZYML and not tracing.is_watched(kind):
+        whole = words.reflects or (name if self._is_read_unseen(kind) else None)
+        if _home(kind) in _LAZYML and not tracing.is_watched(kind):
             whole = None
         # An argument is left free to die: its type and its dict are part of the call's key.
         is_held = id(value) not in self._arguments and not issubclass(kind, Tensor)
@@ -249,12 +245,21 @@ class Reach:
                     self.guards.probe(_attributes_id, value, name)
             self._attributes(kind, attributes, whole, name)
         for base in kind.__mro__:
-            if "__slots__" in vars(base) and self._owner(base) not in _LAZYML:
+            if "__slots__" in vars(base) and _home(base) not in _LAZYML:
                 for text, slot in vars(base).items():
                     if type(slot) is types.MemberDescriptorType:
                         if mention := words.of_instance(kind).get(text) or whole:
                             self._push([self.guards.probe(_slot, (slot, value), mention)], mention)
         return None
+
+    def _is_read_unseen(self, kind: type) -> bool:
+        """Whether code that is not observed reads the attributes of such an instance."""
+        if dataclasses.is_dataclass(kind) and trees.__name__ in self._words.reflecting_layers:
+            return True
+        return issubclass(kind, types.SimpleNamespace) or any(
+            _home(base) is Owner.PURE and base.__module__ not in ("abc", "typing")
+            for base in kind.__mro__
+        )
 
     def _attributes(
         self, kind: type, attributes: dict[str, Any], whole: Name | None, name: Name
@@ -269,12 +274,12 @@ class Reach:
         reflecting = None
         for base in kind.__mro__[:-1]:
             reflecting = reflecting or words.reflecting_layers.get(base.__module__)
-            if self._owner(base) is Owner.CORE:
+            if _home(base) is Owner.CORE:
                 continue
             for text in vars(base).keys() & mentions.keys():  # an attribute would hide these
-                if not text.startswith("_" if self._owner(base) is Owner.LAYER else "__"):
+                if not text.startswith("_" if _home(base) is Owner.LAYER else "__"):
                     self._entry(attributes, mentions[text])
-        is_ours = not is_watched and self._owner(kind) in _LAZYML
+        is_ours = not is_watched and _home(kind) in _LAZYML
         for text, value in list(attributes.items()):
             if is_watched and reflecting:
                 if value is None or isinstance(value, Tensor) or tracing.is_watched(type(value)):
@@ -322,7 +327,7 @@ def is_value(value: Any) -> bool:
     return issubclass(kind, _INERT) and not (issubclass(kind, VALUES) and kind.__dictoffset__)
 
 
-def _owner(definition: Any) -> Owner:
+def _home(definition: Any) -> Owner:
     module = sys.modules.get(definition.__module__)
     return Owner.USER if module is None else owner_of(vars(module))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lazyml.ir import build
-from lazyml.ir.node import Node, Op, source_line, under_reshapes
+from lazyml.ir.node import INDEX_CHECK, Node, Op, source_line, under_reshapes
 from lazyml.ir.strides import Strides, is_row_major
 from lazyml.runtime.device import Device
 from lazyml.runtime.launcher import Launcher
@@ -17,7 +17,6 @@ from lazyml.runtime.registry import get_device
 from lazyml.schedule.snapshot import Snapshot, take_snapshot
 from lazyml.tensor import trees
 from lazyml.tensor.aliasing import holder, steps_from_holder
-from lazyml.tensor.autograd import ancestry
 from lazyml.tensor.capture.conditions import Conditions
 from lazyml.tensor.capture.live import Live, is_stand_in
 from lazyml.tensor.capture.recording import Recording
@@ -68,7 +67,7 @@ class Recorder:
         order = [*(source.tensor for source in inputs), *self._values, *self._aliases]
         self._number = {tensor: at for at, tensor in enumerate(order)}
         self._histories = [
-            (at, _ending(x.tensor._history, x.node))
+            (at, self._ending(x.tensor._history, x.node))
             for at, x in enumerate(inputs)
             if x.tensor._history is not x.entry_history and not _is_view(x.tensor)
         ]
@@ -100,7 +99,7 @@ class Recorder:
         if alias is None or (is_alone and all(step.view.kind != "broadcast" for step in steps)):
             node, strides = tensor.node, alias and alias.strides
             strides = None if is_row_major(strides, node.shape) else strides
-            ending = _ending(tensor._history, node)
+            ending = self._ending(tensor._history, node)
             self._values[tensor] = _Value(node, tensor._device, ending, strides)
             return
         self._sharing[storage] = 2  # so its bases stay what they are
@@ -108,6 +107,21 @@ class Recorder:
             if part is alias.base or not self._is_fixed(part):
                 self._note(part)
         self._aliases.append(tensor)
+
+    def _ending(self, history: History | None, node: Node) -> Ending:
+        if not isinstance(history, Record):
+            return None if history is None else Leaf
+        # History from before the call may be used up this time, and not the next.
+        stack, seen = [history], set(self._trace.foreign.records)
+        while stack:
+            if (record := stack.pop()) not in seen:
+                if type(record.arg) is Spent:
+                    return record.arg
+                seen.add(record)
+                stack += [parent for parent in record.parents if type(parent) is Record]
+        reason = "it leaves a tensor that a gradient can pass through; detach() it, or use no_grad"
+        where = source_line(node.origin)
+        raise Unrepeatable(Refusal(reason, *where) if where else reason)
 
     def _is_fixed(self, offset: Tensor) -> bool:
         return offset in self._trace.made and type(offset._node.value) is int
@@ -119,7 +133,7 @@ class Recorder:
             (view, [x if self._is_fixed(x) else self._number[x] for x in offsets])
             for view, offsets, _ in steps_from_holder(tensor)[len(steps_from_holder(alias.base)) :]
         ]
-        ending = _ending(tensor._history, tensor.node) if alias.detached else None
+        ending = self._ending(tensor._history, tensor.node) if alias.detached else None
         return Derived(self._number[alias.base], steps, alias.detached, alias.tracked, ending)
 
     def _fingerprint(self) -> Fingerprint:
@@ -133,7 +147,7 @@ class Recorder:
             elif node in uploads:
                 data.append(hash(uploads[node]) if type(uploads[node]) is bytes else None)
             elif node.op is Op.SCALAR:
-                data.append(None if type(node.value) is Live else hash(repr(node.value)))
+                data.append(None if type(node.value) is Live else hash(_text(node)))
             elif node.op is Op.BUFFER:
                 raise Unrepeatable("it uses an earlier value that no tensor stands for")
         return Fingerprint(hash((self._snapshot.structure, *sources)), tuple(data))
@@ -198,15 +212,9 @@ def _is_view(tensor: Tensor) -> bool:
     return tensor._alias is not None and not tensor._alias.detached
 
 
-def _ending(history: History | None, node: Node) -> Ending:
-    if not isinstance(history, Record):
-        return None if history is None else Leaf
-    for record in ancestry([history]):
-        if type(record) is Record and type(record.arg) is Spent:
-            return record.arg
-    reason, line = "it leaves a tensor that a gradient can still pass through", node.origin
-    reason += "; detach() it, or use lm.no_grad()"
-    raise Unrepeatable(Refusal(reason, *where) if (where := source_line(line)) else reason)
+def _text(scalar: Node) -> str:
+    """Of an index check, only the extent: its line may be that of the captured function's caller."""
+    return repr(scalar.value.extent if scalar.arg is INDEX_CHECK else scalar.value)
 
 
 def _snapshot(values: list[_Value], replaced: set[Node]) -> Snapshot:
