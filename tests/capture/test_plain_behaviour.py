@@ -393,6 +393,44 @@ def floats_and_arrays_that_are_stored_late(wrap):
     yield type(log[0][1]["array"]), json.dumps([log[0][0], log[0][1]["half"], note.rate])
 
 
+@program(replays=True)
+def one_list_that_is_given_twice(wrap):
+    f = wrap(lambda x, a, b: x * a[0] + b[0])
+    for n in range(3):
+        rates = [float(n)]
+        yield f(lm.ones(2), rates, rates)
+    yield from (f(lm.ones(2), [float(n)], [0.5 * n]) for n in range(8))
+
+
+@program(replays=True)
+def the_class_of_a_dataclass_argument(wrap):
+    kind = dataclasses.make_dataclass("Batch", ["x"], namespace={"scale": 1})
+    f = wrap(lambda batch: batch.x * batch.scale)
+    for kind.scale in (1, 2):
+        yield from (f(kind(x)) for x in steps(4))
+
+
+@program(replays=False)
+def dicts_whose_keys_are_tensors(wrap):
+    f = wrap(lambda x: {x: x * 2})
+    yield from (f(x)[x] for x in steps())
+
+
+@program(replays=True)
+def a_bound_method_as_an_argument(wrap):
+    layer, f = nn.Linear(4, 1).requires_grad_(False), wrap(lambda x, method: method(x))
+    yield from (f(x, layer.forward) for x in steps())
+
+
+@program(replays=True)
+def a_model_that_is_converted_between_calls(wrap):
+    layer = nn.Linear(32, 32)
+    f = wrap(lm.no_grad(lambda x: layer(lm.tile(x, 8)).sum().round(1)))
+    for change in (layer.float, layer.double, layer.float, lambda: layer.quantize("q8_0")):
+        change()
+        yield from map(f, steps(4))
+
+
 @program(replays=False)
 def floats_whose_type_is_asked(wrap):
     f = wrap(lambda x, rate: x * (rate if type(rate) is float else 0))
@@ -425,7 +463,7 @@ def seeding_inside(wrap):
 
 
 @pytest.mark.parametrize(("case", "replays"), PROGRAMS)
-def test_a_program_shows_the_same_with_capture(device, case, replays):
+def test_a_program_shows_the_same_with_capture(case, replays):
     captured = []
 
     def capture(function):
@@ -438,6 +476,16 @@ def test_a_program_shows_the_same_with_capture(device, case, replays):
 
     assert shown(capture) == shown(lambda function: function)
     assert all(f.replay_count for f in captured) or not replays
+
+
+@pytest.mark.parametrize("case", [a_moving_average_through_aliases, arguments_that_share_storage])
+def test_writes_in_place_show_the_same_on_a_device(device, case):
+    test_a_program_shows_the_same_with_capture(case, replays=True)
+
+
+def test_a_result_that_is_too_large_to_store_stays_pending():
+    f = lm.capture(lambda x: lm.broadcast_to(x, (1 << 20, 1 << 20)) + 1)
+    assert [f(lm.full((), float(n)))[3, 4].item() for n in range(4)] == [1, 2, 3, 4]
 
 
 def test_work_on_two_devices_runs(vulkan):

@@ -231,6 +231,44 @@ def a_function_of_the_library(patch):
 
 
 @listed(CHANGES)
+def a_function_that_a_layer_calls(patch):
+    return nn.Dropout(0.0), lambda: patch.setattr(F, "dropout", lambda x, *rest: x * 2)
+
+
+@listed(CHANGES)
+def a_field_that_only_the_library_reads(patch):
+    weights = dataclasses.make_dataclass("Weights", ["a", "b"])(lm.ones(()), lm.ones(()))
+    gradient = lm.grad(lambda w: w.a * w.b)
+    return lambda x: gradient(weights).a, setter(weights, "b", lm.full((), 2.0))
+
+
+@listed(CHANGES)
+def an_operator_that_is_decorated(patch):
+    config = holding(factor=1.0)
+    return type("F", (), {"__call__": lm.no_grad(lambda _, x: x * config.factor)})(), setter(
+        config, "factor"
+    )
+
+
+@listed(CHANGES)
+def an_attribute_of_a_base_class_that_calls_itself(patch):
+    class Base(nn.Module):
+        def forward(self, x):
+            return x * self.factor()
+
+        def factor(self):
+            return self.scale
+
+    class Derived(Base):
+        def forward(self, x):
+            return super().forward(x)
+
+    model = Derived()
+    model.scale = 1.0
+    return model, setter(model, "scale")
+
+
+@listed(CHANGES)
 def the_forward_of_one_layer(patch):
     model = nn.Sequential(nn.ReLU())
     return model, setter(model[0], "forward", lambda x: x * 2)

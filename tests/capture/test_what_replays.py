@@ -28,8 +28,8 @@ def traced(monkeypatch):
     return counts
 
 
-def assert_all_replay(traced):
-    assert traced and all(f.replay_count and count <= 2 for f, count in traced.items()), traced
+def assert_all_replay(traced, after=2):
+    assert traced and all(f.replay_count and n <= after for f, n in traced.items()), traced
 
 
 @pytest.mark.parametrize("name", ["tutorial.md", "coming-from-pytorch.md"])
@@ -133,4 +133,4 @@ def test_an_onnx_model_replays(traced):
     with lm.no_grad():
         for n in range(4):
             assert captured(x=lm.full((1, 2), float(n)))[0].tolist() == [[n, 2 * n]]
-    assert_all_replay(traced)
+    assert_all_replay(traced, after=3)  # a model's first call takes another path

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from lazyml.errors import CompileError, DeviceLimitError, OutOfMemoryError
 from lazyml.ir.node import Op
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor import tracing, trees
 from lazyml.tensor.capture.call import Call, modes, value_key
 from lazyml.tensor.capture.conditions import Conditions
 from lazyml.tensor.capture.escapes import take_back
+from lazyml.tensor.capture.kinds import is_value
 from lazyml.tensor.capture.live import is_stand_in
 from lazyml.tensor.capture.names import Name
 from lazyml.tensor.capture.observer import Code, call_observed
-from lazyml.tensor.capture.reach import Reach, is_value
+from lazyml.tensor.capture.reach import Reach
 from lazyml.tensor.capture.recorder import Fingerprint, Recorder
 from lazyml.tensor.capture.recording import Recording
 from lazyml.tensor.capture.refusal import Refusal, Unrepeatable
@@ -26,6 +28,8 @@ from lazyml.tensor.capture.trace import Trace
 from lazyml.tensor.capture.vocabulary import Vocabulary
 from lazyml.tensor.control import realize
 from lazyml.tensor.tensor import Tensor
+
+_TOO_MUCH = (CompileError, DeviceLimitError, OutOfMemoryError)
 
 
 class Attempt:
@@ -74,7 +78,11 @@ class Attempt:
             self._close(given, result)  # Ctrl-C may have come as the first began
             raise
         # The steps of optimisers wait for the end of a trace, and a replay would compute all this.
-        realize(*trace.written, *shown)
+        try:
+            realize(*trace.written, *shown)
+        except _TOO_MUCH as error:  # a plain call computes only what is read
+            self.recording, self.refusal = None, self._refusal(error)
+            realize(*trace.written)
         trace.written.clear()
         return result[0]
 
@@ -118,15 +126,18 @@ class Attempt:
             self._check_state()
             leaves, layout = self._flatten(result[0], before)
             recorder = Recorder(trace, len(call.tensors), leaves)
-        except Unrepeatable as error:
-            (why,) = error.args
-            self.refusal = why if isinstance(why, Refusal) else Refusal(why, *self._at[1:3])
+            self.fingerprint = recorder.fingerprint
+            if self.is_covered and not trace.withheld and is_wanted(self.fingerprint):
+                self.recording = recorder.recording(layout, self._conditions(recorder))
+        except (Unrepeatable, *_TOO_MUCH) as error:
+            self.fingerprint, self.refusal = None, self._refusal(error)
             return []
-        self.fingerprint = recorder.fingerprint
-        if self.is_covered and not trace.withheld and is_wanted(self.fingerprint):
-            self.recording = recorder.recording(layout, self._conditions(recorder))
         trace.end(recorder.graph)
         return [x for x in recorder.shown if x._alias is None or x._alias.path is None]
+
+    def _refusal(self, error: Exception) -> Refusal:
+        why = error.args[0]
+        return why if isinstance(why, Refusal) else Refusal(str(error), *self._at[1:3])
 
     def _lend(self, given: list[Any], varying: Collection[int]) -> None:
         """Put stand-ins in place of the arguments that a replay takes afresh."""
@@ -210,10 +221,15 @@ class _Arguments:
     """The arguments and the modes as the function finds them, which is how it must leave them."""
 
     def __init__(self, given: list[Any]) -> None:
+        #: The ids of those that can change.
         self.containers: list[int] = []
         self._leaves: list[Any] = []
-        self._layout = trees.flatten(given, self._leaves, lambda x: self.containers.append(id(x)))
+        self._layout = trees.flatten(given, self._leaves, self._note)
         self._keys, self._modes = list(map(value_key, self._leaves)), modes()
+
+    def _note(self, container: Any) -> None:
+        if not isinstance(container, tuple):
+            self.containers.append(id(container))
 
     def check(self, given: list[Any]) -> None:
         now = _Arguments(given)
@@ -221,6 +237,8 @@ class _Arguments:
             raise Unrepeatable("it leaves the gradient mode, autocast or the device changed")
         if self._summary() != now._summary():
             raise Unrepeatable("it changes an argument")
+        if len(set(self.containers)) < len(self.containers):
+            raise Unrepeatable("it is given one container twice")
         if not all(_is_plain_key(x) for _, keys in trees.containers(self._layout) for x in keys):
             raise Unrepeatable("it is given a dict whose keys are objects")
 

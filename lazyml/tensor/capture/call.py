@@ -11,7 +11,7 @@ import numpy as np
 from lazyml.ir.node import Op
 from lazyml.runtime.registry import get_device
 from lazyml.tensor import precision, trees
-from lazyml.tensor.capture.reach import is_value
+from lazyml.tensor.capture.kinds import is_value
 from lazyml.tensor.history import grad_enabled
 from lazyml.tensor.tensor import Tensor
 
@@ -50,7 +50,7 @@ class Call:
         if kwargs or not trees.is_flat(args):
             self.leaves = []
             layout = trees.flatten((args, kwargs), self.leaves)
-        key: list[Any] = [layout, *modes()]
+        key: list[Any] = [layout, grad_enabled.get(), precision.autocast.get(), get_device()]
         #: The floats and arrays, and their places among the leaves.
         self.values: list[Any] = []
         self.places: list[int] = []

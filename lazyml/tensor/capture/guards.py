@@ -18,6 +18,7 @@ from lazyml.tensor.capture.tape import same
 MISSING: Any = type("Missing", (), {})()
 
 _is = operator.is_
+_same_object: Any = object.__eq__
 _chained = itertools.chain.from_iterable
 
 
@@ -70,7 +71,7 @@ class Guards:
 
     def entry(self, mapping: dict[Any, Any], key: Any, name: Name) -> Any:
         value = dict.get(mapping, key)
-        is_plain = value is None or type(value).__eq__ is object.__eq__
+        is_plain = value is None or type(value).__eq__ is _same_object
         return (self._plain_entries if is_plain else self._entries).add(name, mapping, key, MISSING)
 
     def attribute(self, owner: Any, attribute: str, name: Name) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -82,6 +83,15 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, dis.Instruction, int]]:
             target = False
 
 
+def _is_callee(instruction: dis.Instruction, code: CodeType) -> bool:
+    """Whether it loads what is to be called, or in the case of a global, perhaps its module."""
+    if instruction.opname == "LOAD_METHOD" or " + " in instruction.argrepr:  # as in "NULL + len"
+        return True
+    if sys.version_info >= (3, 13):  # a callee is followed by a NULL
+        return code.co_code.startswith(bytes([dis.opmap["PUSH_NULL"]]), instruction.end_offset)
+    return False
+
+
 def has_self(code: CodeType) -> bool:
     return code.co_argcount > 0 and code.co_varnames[0] == "self"
 
@@ -108,10 +118,7 @@ def _names_in(code: CodeType, file: str) -> Names:
     )
     for at, (letter, instruction, line) in enumerate(listed):
         kind, text = letter.lower(), str(instruction.argval)
-        called = instruction.opname == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
-        name = Name(text, file, line, called)
-        if kind == "g":  # a callee comes with a NULL, which was added in Python 3.11
-            name = name._replace(called="NULL" in instruction.argrepr.split())
+        name = Name(text, file, line, _is_callee(instruction, code))
         if letter == "a" and chain is not None:
             chain.append(name)
         else:

@@ -98,7 +98,8 @@ def is_pure(function: Any) -> bool:
     return module == "re" or module in _PURE_COMPILED_MODULES
 
 
-def is_compiled(kind: type) -> bool:
+@functools.lru_cache(maxsize=1024)
+def is_compiled(kind: Any) -> bool:
     """Whether a class is not written in Python, so that its instances can have hidden state."""
     heap_type = 1 << 9
     return not kind.__flags__ & heap_type or any(

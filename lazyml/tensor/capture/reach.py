@@ -12,9 +12,7 @@ import builtins
 import collections
 import contextvars
 import dataclasses
-import functools
 import gc
-import logging
 import operator
 import sys
 import types
@@ -24,13 +22,12 @@ from typing import Any
 
 import numpy as np
 
-from lazyml.ir.dtypes import DType
-from lazyml.runtime.device import Device
 from lazyml.tensor import tracing, trees
 from lazyml.tensor.aliasing import steps_from_holder
+from lazyml.tensor.capture import kinds
 from lazyml.tensor.capture.guards import MISSING, Guards
 from lazyml.tensor.capture.names import REFLECTIVE, Name
-from lazyml.tensor.capture.purity import CONTAINERS, VALUES, Owner, is_compiled, is_pure, owner_of
+from lazyml.tensor.capture.purity import CONTAINERS, Owner, is_compiled, is_pure, owner_of
 from lazyml.tensor.capture.refusal import Refusal
 from lazyml.tensor.capture.vocabulary import Mentions, Vocabulary
 from lazyml.tensor.history import Leaf
@@ -40,31 +37,8 @@ from lazyml.tensor.tensor import Tensor
 MAX_ITEMS = 100_000
 MAX_ARRAY_BYTES = 16 << 20
 
-_INERT = (*VALUES, DType, Device, logging.Logger, type(MISSING))
 _SIMPLE = frozenset({type(None), bool, int, float, str})
 _LAZYML = (Owner.CORE, Owner.LAYER)
-#: Compiled types that the walk can see into, and for some the attributes that hold their state.
-_PARTS: dict[type, tuple[str, ...]] = {
-    **dict.fromkeys((object, types.SimpleNamespace, collections.OrderedDict, np.ndarray), ()),
-    **dict.fromkeys((*CONTAINERS, *VALUES, bytearray), ()),
-    collections.defaultdict: ("default_factory",),
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-}
-#: Each shows one object, which the collector knows.
-_WINDOWS = (types.MappingProxyType, *map(type, (_PARTS.keys(), _PARTS.values(), _PARTS.items())))
-_ROUTINES = (
-    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
-    *(types.MethodWrapperType, types.ClassMethodDescriptorType, np.ufunc, type(np.sum)),
-)
-_FIELDS = (
-    *(types.MemberDescriptorType, types.GetSetDescriptorType),
-    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
-)
 _REFLECTIVE_BUILTINS = {id(vars(builtins).get(name)): name for name in REFLECTIVE}
 #: An optimiser's note of pending losses, which only decides when they are computed.
 _BOOKKEEPING = ("_losses",)
@@ -86,7 +60,11 @@ class Reach:
             value = self._entry(namespace, name, visit=False)
             self._stack += [(value, name)] if is_held else []
         while self._stack and self.refusal is None:
-            self._visit(*self._stack.pop())
+            value, name = self._stack.pop()
+            try:
+                self._visit(value, name)
+            except Exception as error:  # another thread's change, say; the call must still be made
+                self._refuse(f"cannot be inspected: {error!r}", name)
         for code in words.outer_closures():
             if id(code) not in self._functions:
                 name = Name(code.co_name, code.co_filename, code.co_firstlineno)
@@ -111,7 +89,7 @@ class Reach:
         kind = type(value)
         if value is not None and _REFLECTIVE_BUILTINS.get(id(value), name.text) != name.text:
             self._refuse(f"stands for {value.__name__}", name)
-        if id(value) in self.objects or is_value(value) or issubclass(kind, _FIELDS):
+        if id(value) in self.objects or kinds.is_value(value) or issubclass(kind, kinds.FIELDS):
             return
         self.objects[id(value)] = value
         if value is sys.stdout or value is sys.stderr:
@@ -122,18 +100,18 @@ class Reach:
             self._class(value, name)
         elif issubclass(kind, types.ModuleType):
             self._namespace(vars(value), self._words.attributes, self._words.reflects, name)
-        elif issubclass(kind, _ROUTINES):
+        elif issubclass(kind, kinds.ROUTINES):
             if not is_pure(value):
                 self._refuse("is compiled code that may have state of its own", name)
             if not isinstance(receiver := getattr(value, "__self__", None), types.ModuleType):
                 self._push([receiver], name)
-        elif kind in _WINDOWS or kind is operator.itemgetter:
+        elif kind in kinds.WINDOWS or kind is operator.itemgetter:
             self._push(gc.get_referents(value), name)
         elif kind is weakref.ref:
             self._push([self.guards.probe(weakref.ref.__call__, value, name)], name)
         elif kind is contextvars.ContextVar:
-            self._push([self.guards.probe(_context_value, value, name)], name)
-        elif kind is _Cached and _home(value) is not Owner.USER:
+            self._push([self.guards.probe(kinds.context_value, value, name)], name)
+        elif kind is kinds.CACHED and kinds.home(value) is not Owner.USER:
             pass
         elif kind.__module__ != "typing":
             self._instance(value, name)
@@ -152,15 +130,15 @@ class Reach:
                     self.objects[id(cell)] = cell
                     self._cell(cell, Name(text, code.co_filename, code.co_firstlineno))
         elif owner is not Owner.USER:  # it may be a wrapper, as `no_grad` makes
-            self._push(filter(callable, map(_cell_value, cells.values())), name)
+            self._push(filter(callable, map(kinds.cell_value, cells.values())), name)
             if str(function.__module__).startswith("numpy") and not is_pure(function):
                 self._refuse("may have state of its own", name)
         if owner is Owner.USER:
             self._namespace(vars(function), self._words.attributes, self._words.reflects, name)
 
     def _cell(self, cell: types.CellType, name: Name) -> None:
-        if _cell_value(cell) is MISSING:
-            self.guards.probe(_cell_value, cell, name)
+        if kinds.cell_value(cell) is MISSING:
+            self.guards.probe(kinds.cell_value, cell, name)
         else:
             self._push([self.guards.attribute(cell, "cell_contents", name)], name)
 
@@ -184,10 +162,10 @@ class Reach:
                 if not is_pure(base):
                     self._refuse(f"is a {base.__name__}, which may have state of its own", name)
                 continue
-            if _home(base) in (Owner.CORE, Owner.PURE):
+            if kinds.home(base) in (Owner.CORE, Owner.PURE):
                 continue
             (members,) = gc.get_referents(vars(base))  # the dict behind the read-only view
-            is_ours = _home(base) is Owner.LAYER
+            is_ours = kinds.home(base) is Owner.LAYER
             if not is_ours and (words.probes or words.reflects):
                 self.guards.items(name, members.keys())
             for text, member in list(members.items()):
@@ -222,15 +200,15 @@ class Reach:
             if kind is Tensor:
                 return
         for base in filter(is_compiled, kind.__mro__):
-            if base not in _PARTS and base.__module__ != "typing":
+            if base not in kinds.PARTS and base.__module__ != "typing":
                 return self._refuse(f"holds a {kind.__name__}, whose state cannot be checked", name)
-            self._push([getattr(value, part) for part in _PARTS.get(base, ())], name)
+            self._push([getattr(value, part) for part in kinds.PARTS.get(base, ())], name)
         self._contents(value, name)
         if is_compiled(kind) and kind is not types.SimpleNamespace:
             return None
         self._push([kind], name)
         whole = words.reflects or (name if self._is_read_unseen(kind) else None)
-        if _home(kind) in _LAZYML and not tracing.is_watched(kind):
+        if kinds.home(kind) in _LAZYML and not tracing.is_watched(kind):
             whole = None
         # An argument is left free to die: its type and its dict are part of the call's key.
         is_held = id(value) not in self._arguments and not issubclass(kind, Tensor)
@@ -242,14 +220,17 @@ class Reach:
                 if type(kind.__getattribute__) is types.WrapperDescriptorType:
                     self.guards.attribute(value, "__dict__", name)
                 else:
-                    self.guards.probe(_attributes_id, value, name)
+                    self.guards.probe(kinds.attributes_id, value, name)
             self._attributes(kind, attributes, whole, name)
         for base in kind.__mro__:
-            if "__slots__" in vars(base) and _home(base) not in _LAZYML:
+            if "__slots__" in vars(base) and kinds.home(base) not in _LAZYML:
                 for text, slot in vars(base).items():
                     if type(slot) is types.MemberDescriptorType:
                         if mention := words.of_instance(kind).get(text) or whole:
-                            self._push([self.guards.probe(_slot, (slot, value), mention)], mention)
+                            self._push(
+                                [self.guards.probe(kinds.slot_value, (slot, value), mention)],
+                                mention,
+                            )
         return None
 
     def _is_read_unseen(self, kind: type) -> bool:
@@ -257,7 +238,7 @@ class Reach:
         if dataclasses.is_dataclass(kind) and trees.__name__ in self._words.reflecting_layers:
             return True
         return issubclass(kind, types.SimpleNamespace) or any(
-            _home(base) is Owner.PURE and base.__module__ not in ("abc", "typing")
+            kinds.home(base) is Owner.PURE and base.__module__ not in ("abc", "typing")
             for base in kind.__mro__
         )
 
@@ -269,17 +250,16 @@ class Reach:
         if is_watched:
             self._guarded.update((id(attributes), text) for text in _BOOKKEEPING)
             self.objects.update((id(attributes.get(text)), None) for text in _BOOKKEEPING)
-        self.objects.setdefault(-id(attributes), attributes)
         self._namespace(attributes, mentions, whole, name)
         reflecting = None
         for base in kind.__mro__[:-1]:
             reflecting = reflecting or words.reflecting_layers.get(base.__module__)
-            if _home(base) is Owner.CORE:
+            if kinds.home(base) is Owner.CORE:
                 continue
             for text in vars(base).keys() & mentions.keys():  # an attribute would hide these
-                if not text.startswith("_" if _home(base) is Owner.LAYER else "__"):
+                if not text.startswith("_" if kinds.home(base) is Owner.LAYER else "__"):
                     self._entry(attributes, mentions[text])
-        is_ours = not is_watched and _home(kind) in _LAZYML
+        is_ours = not is_watched and kinds.home(kind) in _LAZYML
         for text, value in list(attributes.items()):
             if is_watched and reflecting:
                 if value is None or isinstance(value, Tensor) or tracing.is_watched(type(value)):
@@ -297,7 +277,7 @@ class Reach:
             elif self._bytes > MAX_ARRAY_BYTES:
                 self._refuse(f"brings its arrays to over {MAX_ARRAY_BYTES >> 20} MiB", name)
             else:
-                guards.probe(_array_contents, value, name)
+                guards.probe(kinds.array_contents, value, name)
         base: Any = next((base for base in CONTAINERS if issubclass(kind, base)), None)
         if base is None:
             return
@@ -315,52 +295,4 @@ class Reach:
         elif kind is base:
             self._push(guards.items(name, value), name)
         else:
-            self._push(guards.probe(_items, (base, value), name), name)
-
-
-_Cached = type(functools.cache(len))
-
-
-def is_value(value: Any) -> bool:
-    """Whether an object has no state that could change."""
-    kind = type(value)
-    return issubclass(kind, _INERT) and not (issubclass(kind, VALUES) and kind.__dictoffset__)
-
-
-def _home(definition: Any) -> Owner:
-    module = sys.modules.get(definition.__module__)
-    return Owner.USER if module is None else owner_of(vars(module))
-
-
-def _cell_value(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
-def _context_value(variable: contextvars.ContextVar[Any]) -> Any:
-    try:
-        return variable.get()
-    except LookupError:
-        return MISSING
-
-
-def _slot(place: tuple[Any, Any]) -> Any:
-    try:
-        return place[0].__get__(place[1])
-    except AttributeError:
-        return MISSING
-
-
-def _items(place: tuple[Any, Any]) -> tuple[Any, ...]:
-    return tuple(place[0].__iter__(place[1]))
-
-
-def _attributes_id(instance: Any) -> int:
-    return id(object.__getattribute__(instance, "__dict__"))
-
-
-def _array_contents(value: Any) -> tuple[Any, ...]:
-    array = np.asarray(value)
-    return array.shape, array.dtype, array.tobytes()
+            self._push(guards.probe(kinds.items, (base, value), name), name)

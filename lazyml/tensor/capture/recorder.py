@@ -213,7 +213,7 @@ def _is_view(tensor: Tensor) -> bool:
 
 
 def _text(scalar: Node) -> str:
-    """Of an index check, only the extent: its line may be that of the captured function's caller."""
+    """Of an index check, only the extent: its line may be where the function was called."""
     return repr(scalar.value.extent if scalar.arg is INDEX_CHECK else scalar.value)
 
 

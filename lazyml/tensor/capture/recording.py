@@ -27,6 +27,9 @@ _BUFFER = Op.BUFFER
 #: The holders of an input that may be overwritten: its handle, and the list of inputs.
 _UNSHARED = 2
 
+#: Pairs of an input and its new value.
+Writes = list[tuple[int, Output]]
+
 
 @dataclass(eq=False)
 class Recording:
@@ -51,7 +54,7 @@ class Recording:
     live_scalars: list[tuple[int, int]]
     argument_scalars: list[tuple[int, int]]
 
-    writes: list[tuple[int, Output]]
+    writes: Writes
     made: list[Output]
     derived: list[Derived]
     histories: list[tuple[int, Ending]]
@@ -71,6 +74,8 @@ class Recording:
         effects = self.program.before or self.program.after
         self._changes_state = bool(self.writes or self.grads or self.histories or effects)
         self._sources = tape.getter(self.sources)
+        own = set(enumerate(self.sources))
+        self._moving_writes = [(at, x) for at, x in self.writes if (x.slot, at) not in own]
         made = dict(enumerate(self.made, self.conditions.input_count))
         #: For each `grad` that the plan computes: its owner, its slot and its size.
         self._new_grads = [
@@ -78,6 +83,7 @@ class Recording:
             for at, new in self.grads
             if new is not None and (output := made.get(new))
         ]
+        self._unshared = [_UNSHARED] * len(self.overwritten) + [1, 1] * len(self._new_grads)
 
     def run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
         """Submit the plan and hand out its results, wholly or not at all."""
@@ -89,8 +95,9 @@ class Recording:
     def _run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
         if self.program.before:
             tape.run(self.program.before, registers)
-        device, slots = self.device, self._launch(inputs, registers) if self.launcher else []
-        for at, (slot, shape, dtype, _, _) in self.writes:
+        device = self.device
+        slots, writes = self._launch(inputs, registers) if self.launcher else ([], [])
+        for at, (slot, shape, dtype, _, _) in writes:
             tensor = inputs[at]
             if tensor._node.value is not slots[slot]:  # or else nothing else holds that node
                 tensor._node = Node(_BUFFER, (), shape, dtype, None, slots[slot])
@@ -120,7 +127,8 @@ class Recording:
             leaves[place] = registers[register]
         return leaves[0] if self.layout is None else trees.unflatten(self.layout, iter(leaves))
 
-    def _launch(self, inputs: list[Tensor], registers: list[Any]) -> list[Buffer]:
+    def _launch(self, inputs: list[Tensor], registers: list[Any]) -> tuple[list[Buffer], Writes]:
+        """The plan's slots, and the writes that may not have been made in place."""
         assert self.launcher is not None
         nodes = [tensor._node for tensor in inputs]
         nodes += self.constants
@@ -144,8 +152,10 @@ class Recording:
         ]
         if shared or len(buffers) < len(self.sources):
             x = None
-            buffers = self._stored(nodes, inputs, shared)
-        return self.launcher.run(buffers, scalars, spare)
+            return self.launcher.run(
+                self._stored(nodes, inputs, shared), scalars, spare
+            ), self.writes
+        return self.launcher.run(buffers, scalars, spare), self._moving_writes
 
     def _survey(self, inputs: list[Tensor], nodes: list[Node]) -> tuple[dict[int, Buffer], bool]:
         """By slot, the buffers of old gradients that the new ones can simply take; and whether
@@ -157,15 +167,18 @@ class Recording:
             return spare, True
         for at, slot, nbytes in self._new_grads:
             grad = inputs[at]._grad
-            if grad is not None and grad._alias is None and grad._node.op is _BUFFER:
-                if grad._node.value.nbytes == nbytes and slot not in spare:
-                    spare[slot] = grad._node.value
-                    held += grad, grad._node
+            if grad is not None and grad._alias is None and (node := grad._node).op is _BUFFER:
+                if node.value.nbytes == nbytes and slot not in spare:
+                    spare[slot] = node.value
+                    held += grad, node
         if not held:
             return spare, False
-        grad, first = None, len(self.overwritten)
+        grad = node = None  # type: ignore[assignment]
+        first = len(self.overwritten)
         counts = count_holders(held)
-        if spare and max(counts[first:]) > 1:
+        if counts == self._unshared[: len(counts)]:
+            return spare, False
+        if spare:
             holders = zip(spare, counts[first::2], counts[first + 1 :: 2], strict=True)
             spare = {slot: spare[slot] for slot, *pair in holders if max(pair) == 1}
         return spare, max(counts[:first], default=0) > _UNSHARED

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import types
 from collections import deque
@@ -9,9 +10,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lazyml.tensor.capture.guards import MISSING
+from lazyml.tensor.capture.kinds import is_value
 from lazyml.tensor.capture.observer import Code
-from lazyml.tensor.capture.reach import is_value
 from lazyml.tensor.capture.recorder import Fingerprint
 from lazyml.tensor.capture.recording import Recording
 from lazyml.tensor.capture.refusal import Refusal
@@ -19,7 +19,7 @@ from lazyml.tensor.capture.refusal import Refusal
 MAX_RECORDINGS = 64
 #: For one key: the traces that wait for a second, and the recordings that were never replayed.
 _MAX_UNPROVEN = 4
-#: A trace costs about as much as this many plain calls, and the longest pause between two.
+#: How many replays make up for a trace, and the most plain calls between two traces.
 _REPLAYS_PER_TRACE = 4
 _LONGEST_PAUSE = 1024
 
@@ -105,4 +105,4 @@ class Shelf:
 def _is_small(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_small, value))
-    return value is MISSING or is_value(value) or isinstance(value, type | types.FunctionType)
+    return is_value(value) or isinstance(value, type | types.FunctionType | enum.Enum)

@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from lazyml.tensor import tracing
-from lazyml.tensor.capture.names import Name, names_in
+from lazyml.tensor.capture.names import REFLECTIVE, Name, names_in
 from lazyml.tensor.capture.observer import Code
 from lazyml.tensor.capture.purity import Owner, is_compiled
 
 Mentions = dict[str, Name]
+
+_FUNCTIONAL = "lazyml.nn.functional"
 
 
 def _mention(mentions: Mentions, name: Name) -> None:
@@ -27,6 +29,16 @@ def _constants(code: types.CodeType) -> Iterator[Any]:
         yield constant
         if isinstance(constant, types.CodeType):
             yield from _constants(constant)
+
+
+def _is_function(value: Any) -> bool:
+    """Whether it is a compiled function of a module, and not one that reaches attributes."""
+    is_compiled_function = type(value) is types.BuiltinFunctionType
+    return (
+        is_compiled_function
+        and type(value.__self__) is types.ModuleType
+        and value.__name__ not in REFLECTIVE
+    )
 
 
 class Vocabulary:
@@ -48,7 +60,8 @@ class Vocabulary:
         for ran in code.values():
             (self._add_layer if ran.owner is Owner.LAYER else self._add)(ran.code, ran.namespace)
             # A class or a proxy stands for other objects than those of its type.
-            is_instance = not issubclass(ran.kind, type) and not is_compiled(ran.kind)
+            kind: Any = ran.kind
+            is_instance = not is_compiled(kind) and not issubclass(kind, type)
             for name in names_in(ran.code).own:
                 _mention(self._own[ran.kind] if is_instance else self.attributes, name)
 
@@ -75,6 +88,10 @@ class Vocabulary:
         for text in code.co_consts:  # such as "_parameters", on its way to `getattr`
             if isinstance(text, str) and text.startswith("_"):
                 _mention(self._of_layers, Name(text, code.co_filename, code.co_firstlineno))
+        for root, *rest in names.chains:  # a program may replace `F.linear`, say
+            if rest and type(module := namespace.get(root.text)) is types.ModuleType:
+                if module.__name__ == _FUNCTIONAL:
+                    self.entries.append((vars(module), rest[0], True))
         if names.reflects:
             self.reflecting_layers[namespace["__name__"]] = names.reflects
 
@@ -109,9 +126,9 @@ class Vocabulary:
             self.entries.append((namespace, name, False))
             namespace, (name, *rest) = vars(module), rest
         # The observer sees a direct call of a compiled function, so only that call can count.
-        value = namespace.get(name.text)
-        is_seen = type(value) is types.BuiltinFunctionType and (name.called or chain[0].called)
-        is_seen = is_seen and not rest and isinstance(value.__self__, types.ModuleType)  # type: ignore[union-attr]
+        is_seen = (
+            not rest and (name.called or chain[0].called) and _is_function(namespace.get(name.text))
+        )
         self.entries.append((namespace, name, not is_seen))
         for name in rest:
             _mention(self.attributes, name)
