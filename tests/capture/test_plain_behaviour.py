@@ -483,7 +483,7 @@ def test_writes_in_place_show_the_same_on_a_device(device, case):
     test_a_program_shows_the_same_with_capture(case, replays=True)
 
 
-def test_a_result_that_is_too_large_to_store_stays_pending():
+def test_a_result_that_is_too_large_to_store_stays_pending(vulkan):
     f = lm.capture(lambda x: lm.broadcast_to(x, (1 << 20, 1 << 20)) + 1)
     assert [f(lm.full((), float(n)))[3, 4].item() for n in range(4)] == [1, 2, 3, 4]
 

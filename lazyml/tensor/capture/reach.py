@@ -224,14 +224,14 @@ class Reach:
             self._attributes(kind, attributes, whole, name)
         for base in kind.__mro__:
             if "__slots__" in vars(base) and kinds.home(base) not in _LAZYML:
-                for text, slot in vars(base).items():
-                    if type(slot) is types.MemberDescriptorType:
-                        if mention := words.of_instance(kind).get(text) or whole:
-                            self._push(
-                                [self.guards.probe(kinds.slot_value, (slot, value), mention)],
-                                mention,
-                            )
+                self._slots(base, value, whole)
         return None
+
+    def _slots(self, base: type, value: Any, whole: Name | None) -> None:
+        mentions = self._words.of_instance(type(value))
+        for text, slot in vars(base).items():
+            if type(slot) is types.MemberDescriptorType and (name := mentions.get(text) or whole):
+                self._push([self.guards.probe(kinds.slot_value, (slot, value), name)], name)
 
     def _is_read_unseen(self, kind: type) -> bool:
         """Whether code that is not observed reads the attributes of such an instance."""
