@@ -161,7 +161,8 @@ def _signature(node: Node) -> Hashable:
 
 def _rarest(nodes: Iterable[Node], preferred: Hashable) -> Hashable:
     """A signature that recurs least, if any does: the preferred one, or that of least size."""
-    counts = Counter((node.nbytes, _signature(node)) for node in nodes)
+    # `apply` makes no RESULT, so it would wait for one in vain.
+    counts = Counter((x.nbytes, _signature(x)) for x in nodes if x.op is not Op.RESULT)
     fewest = min((count for count in counts.values() if count > 1), default=0)
     rare = [key for key, count in counts.items() if 1 < count <= fewest + 1]
     return min(rare, key=lambda key: (key[1] != preferred, key[0]))[1] if rare else None

@@ -9,6 +9,7 @@ import lazyml as lm
 from lazyml import nn
 from lazyml.runtime import plan_cache
 from lazyml.tensor import pending
+from lazyml.tensor.composite import composite
 from lazyml.tensor.modes import Mode
 
 
@@ -104,6 +105,16 @@ def test_cutting_changes_no_gradient_and_plans_no_node_many_times(planned):
     with Mode(pending.suspended, True):
         np.testing.assert_allclose(cut, gradient(200), rtol=1e-4)
     assert nodes < 2 * planned[-1]
+
+
+def test_a_loop_of_operations_with_several_results_finds_its_landmark(planned):
+    split = composite(lambda x: [x * 0.5, x * 0.25])
+    x = lm.ones(4)
+    for _ in range(1500):
+        half, quarter = split(x)
+        x = (half + quarter).abs().abs().abs() + 0.25
+    assert len(planned) <= 3 and x.tolist() == [1] * 4
+    assert planned[1] < 2 * pending.PIECE
 
 
 def test_a_total_that_reads_leave_behind_is_bounded(planned):
