@@ -90,8 +90,8 @@ class Oracle:
         import torch
 
         self._torch, self.reads, self._lines = torch, [], 0
-        #: Every leaf so far, and whether it had a gradient after the last line.
-        self._had_grad = {}
+        #: Every leaf so far: whether it had a gradient after the last line, and its shape then.
+        self._had_grad, self._shapes = {}, {}
         #: Where each view and its base were at first.
         self._layouts = {}
         self.names = _names(torch, self.reads) | {
@@ -137,7 +137,9 @@ class Oracle:
         for x, had_grad in self._had_grad.items():
             if not x.is_leaf:
                 raise ValueError("a leaf has been given a history")
-            self._had_grad[x] = x.grad is not None
+            if self._shapes.get(x, x.shape) != x.shape and not all(y.is_leaf for y in tensors):
+                raise ValueError("a result may lead to a leaf that has changed its shape")
+            self._had_grad[x], self._shapes[x] = x.grad is not None, x.shape
             if x.grad is None:
                 continue
             _require_small(x.grad)

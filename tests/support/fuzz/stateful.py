@@ -6,17 +6,22 @@ call(f, *arguments)      calls it, and keeps its result or what it raises in the
 read(*values)            notes values, with all that they hold
 """
 
+import array
 import collections
 import contextvars
 import dataclasses
+import enum
+import fractions
 import functools
 import inspect
 import itertools
 import operator
 import random
 import textwrap
+import threading
 import types
 import warnings
+import weakref
 
 import numpy as np
 
@@ -25,7 +30,10 @@ from tests.support.fuzz.reference import InexactError, host_data
 from tests.support.fuzz.running import InvalidProgramError, _set_up
 from tests.support.fuzz.scripts import require_same
 
-_MODULES = (collections, contextvars, dataclasses, functools, itertools, operator, random, types)
+_MODULES = (
+    *(array, collections, contextvars, dataclasses, enum, fractions, functools, itertools),
+    *(operator, random, threading, types, weakref),
+)
 #: Tensors hold quarters below this, so that no way of fusing their arithmetic rounds.
 _LARGEST = 2**18
 
@@ -37,11 +45,11 @@ class ChosenError(Exception):
 def _described(value, is_oracle):
     """Plain data that is equal for equal values of one type."""
     if isinstance(value, lm.Tensor):
-        array = value.numpy()
-        if is_oracle and not ((np.abs(array) < _LARGEST) & (array * 4 % 1 == 0)).all():
+        host = value.numpy()
+        if is_oracle and not ((np.abs(host) < _LARGEST) & (host * 4 % 1 == 0)).all():
             raise InexactError
         grad = _described(value.grad, is_oracle) if value.is_leaf else "a history"
-        return str(value.dtype), array.tolist(), value.requires_grad, grad
+        return str(value.dtype), host.tolist(), value.requires_grad, grad
     if isinstance(value, dict):
         parts = [_described(pair, is_oracle) for pair in value.items()]
     elif isinstance(value, list | tuple | collections.deque):

@@ -11,6 +11,7 @@ from tests.support.fuzz.states import KINDS
 _FORMS = (
     (["@capture", "def step(x, k):"], []),
     (["@capture", "def step(x, k):"], []),
+    (["@capture", "def inner(x, k, s0):"], ["def step(x, k): return inner(x, k, s0)"]),
     (["def inner(x, k):"], ["step = capture(functools.partial(inner))"]),
     (["@capture", "def inner(x, k):"], ["step = capture(lambda *arguments: inner(*arguments))"]),
     (
@@ -64,8 +65,9 @@ class _Generator:
     def function(self, header, body):
         """A definition that may assign to the variables of any state."""
         names = sorted(set(re.findall(r"\bs\d+[xy]?\b(?= [-+^]?= )", "\n".join(body))))
+        outer = [name for name in names if f"{name})" not in header[-1]]
         scope = "nonlocal" if self.is_enclosed else "global"
-        return [*header, *_indented([*(f"{scope} {name}" for name in names), *body])]
+        return [*header, *_indented([*(f"{scope} {name}" for name in outer), *body])]
 
     def statement(self, depth):
         kinds = {"read": 8, "change": 3, "argument": 1.5, "raise": 0.3}

@@ -44,13 +44,28 @@ VARIABLES = [
             return (lambda: a), put
         $s = $S($n)
         """,
-        "$s[0]()",
+        "$s[0]() | $s[0].__closure__[0].cell_contents",
         "$s[1]($n) | $s[1]($s[0]() + 1) | $s = $S($n)",
     ),
     _state(
         "def $s(a=1, *, b=2, c=[3]): return a + b + c[0]",
         "$s() | $s(b=0) | $s.__defaults__[0]",
         "$s.__defaults__ = ($n,) | $s.__kwdefaults__['b'] = $n | $s.__kwdefaults__['c'][0] += 1",
+    ),
+    _state(
+        "$s = 0.0",
+        "int(np.signbit($s)) | isinstance($s, float) | len(str($s))",
+        "$s = -0.0 | $s = 0.0 | $s = 0 | $s = False",
+    ),
+    _state(
+        "$S = enum.Enum('$S', 'a b'); $s = $S.a; $sx = fractions.Fraction(1, 2)",
+        "$s.value | ($s is $S.b) | float($sx)",
+        "$s = $S.a | $s = $S.b | $sx += 1 | $sx = fractions.Fraction($n)",
+    ),
+    _state(
+        "$s = functools.partial(lambda a, b: a + b[0], a=1, b=[1])",
+        "$s() | $s.keywords['a']",
+        "$s.keywords['a'] = $n | $s.keywords['b'][0] += 1",
     ),
     _state("def $s(): return $s.a\n$s.a = 1", "$s() | $s.a", _ATTRIBUTE),
     _state(
@@ -65,6 +80,29 @@ OBJECTS = [
         "$s = types.SimpleNamespace(a=1)",
         "$s.a | getattr($s, 'b', 0) | len(vars($s))",
         f"{_ATTRIBUTE} | $s.b = $n | vars($s).pop('b', 0) | $s = types.SimpleNamespace(a=$n)",
+    ),
+    _state("$s = threading.local(); $s.a = 1", "$s.a", _ATTRIBUTE),
+    _state("$s = ValueError(1); $s.a = 1", "$s.a | $s.args[0]", f"{_ATTRIBUTE} | $s.args = ($n,)"),
+    _state(
+        """
+        class $S: a = 1
+        $s = $S(); $sx = weakref.ref($s); $sy = weakref.WeakKeyDictionary({$s: 1})
+        """,
+        "getattr($sx(), 'a', 0) | $sy.get($s, 0) | len($S.__name__) | $S.__dict__['a']",
+        f"{_ATTRIBUTE} | $sy[$s] = $n | $S.a = $n | $S.__name__ = 'a' * $n | $s = $S()",
+    ),
+    _state(
+        """
+        class $Sx(type): b = 1
+        class $Sy:
+            kept = 1
+            def __get__(self, instance, owner): return self.kept
+            def __set__(self, instance, value): self.kept = value
+        class $S(metaclass=$Sx): a = $Sy()
+        $s = $S()
+        """,
+        "$s.a | $S.a | $S.b",
+        f"{_ATTRIBUTE} | $Sx.b = $n | $S.b = $n | $Sy.kept = $n | $S.a = $n",
     ),
     _state("$s = types.ModuleType('m'); $s.a = 1", "$s.a | vars($s)['a']", _ATTRIBUTE),
     _state(
@@ -182,6 +220,8 @@ CONTAINERS = [
         _OF_LIST,
         "$s.append($n) | $s.appendleft($n) | $s.rotate() | $s[0] = $n",
     ),
+    _state("$s = array.array('i', [1, 2])", _OF_LIST, "$s[0] = $n | $s.append($n)"),
+    _state("$sx = bytearray(2); $s = memoryview($sx)", "$s[0]", "$s[0] = $n | $sx[0] += 1"),
     _state("$s = bytearray(2)", "$s[0] | sum($s)", "$s[0] = $n | $s[1] += 1 | $s.append($n)"),
     _state(
         "$s = np.arange(3, dtype='float32'); $sx = $s[1:]",
@@ -242,6 +282,25 @@ TENSORS = [
         "$s = nn.Dropout(0.5)",
         "$s(x) | lm.floor(lm.random.uniform(0, 4, (3,)))",
         "$s.train($n > 1) | $s.p = ($n % 2) / 2 | lm.random.seed($n) | lm.random.uniform(0, 1, ())",
+        True,
+    ),
+    _state(
+        """
+        class $S(nn.Module):
+            a = 1
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("b", data($n, (3,)))
+                self.layers = nn.ModuleList([nn.ReLU()])
+            def forward(self, x):
+                for layer in self.layers: x = layer(x)
+                return x * self.a + self.b * self.training
+        $s = $S()
+        """,
+        "$s(x) | $s.b | sum($s.buffers())",
+        f"{_ATTRIBUTE} | $S.a = $n | $s.train($n > 1) | $s.b += x | $s.b = $s.b + 1 | "
+        "$s.layers[0] = nn.Identity() | $s.layers.append(nn.ReLU()) | $s.forward = lambda x: -x | "
+        "$s.register_buffer('c', x * 1) | $s.register_forward_hook(lambda *parts: parts[2] + 1)",
         True,
     ),
     _state(
