@@ -86,6 +86,20 @@ def a_default(patch):
 
 
 @listed(CHANGES)
+def a_default_of_a_function_that_is_not_called(patch):
+    def other(factor=1.0):
+        pass
+
+    return lambda x: x * other.__defaults__[0], setter(other, "__defaults__", (2.0,))
+
+
+@listed(CHANGES)
+def the_factory_of_a_defaultdict(patch):
+    table = collections.defaultdict(float)
+    return lambda x: x * (1 + (table.default_factory is int)), setter(table, "default_factory", int)
+
+
+@listed(CHANGES)
 def a_keyword_default(patch):
     def f(x, *, factor=1.0):
         return x * factor

@@ -170,6 +170,32 @@ def test_ctrl_c_anywhere_in_a_trace_is_raised_and_leaves_nothing_open(earlier_ca
         assert lm.is_grad_enabled() and weights[0].tolist() == weights[1].tolist()
 
 
+def test_a_trace_can_end_at_any_moment_as_in_the_handler_of_a_signal():
+    def run(wrap, moment=None):
+        weight, events = nn.Parameter(lm.ones(2)), itertools.count()
+        optimizer = lm.optim.SGD([weight], lr=0.5)
+
+        def step():
+            optimizer.zero_grad()
+            (weight * weight).sum().backward()
+            optimizer.step()
+
+        def profiler(frame, event, argument):
+            if event == "call" and tracing.active.get() and next(events) == moment:
+                tracing.give_up("of a signal")
+
+        sys.setprofile(profiler)
+        try:
+            wrap(step)()
+        finally:
+            sys.setprofile(None)
+        return weight.tolist(), weight.grad.tolist(), next(events)
+
+    *expected, _ = run(lambda f: f)
+    for moment in range(run(lm.capture)[-1]):
+        assert [*run(lm.capture, moment)[:2]] == expected
+
+
 def test_checking_traces_every_call(monkeypatch):
     monkeypatch.setenv("LAZYML_CHECK", "1")
     f = lm.capture(lambda x, s: x * s)

@@ -90,7 +90,8 @@ class Attempt:
         trace = self._trace
         trace.end()
         tracing.active.set(None)
-        self.refusal = trace.refusal or self.refusal
+        if trace.refusal:
+            self.refusal, self.fingerprint, self.recording = trace.refusal, None, None
         if trace.tape.lent:
             with Uninterrupted():
                 trace.tape.converting.clear()
@@ -132,6 +133,10 @@ class Attempt:
         except (Unrepeatable, *_TOO_MUCH) as error:
             self.fingerprint, self.refusal = None, self._refusal(error)
             return []
+        except Exception:
+            if trace.ended:  # a signal's handler has read a tensor in the meantime
+                return []
+            raise
         trace.end(recorder.graph)
         return [x for x in recorder.shown if x._alias is None or x._alias.path is None]
 

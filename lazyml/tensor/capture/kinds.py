@@ -22,7 +22,7 @@ _INERT = (*VALUES, DType, Device, logging.Logger, type(MISSING))
 PARTS: dict[type, tuple[str, ...]] = {
     **dict.fromkeys((object, types.SimpleNamespace, collections.OrderedDict, np.ndarray), ()),
     **dict.fromkeys((*CONTAINERS, *VALUES, bytearray), ()),
-    collections.defaultdict: ("default_factory",),
+    collections.defaultdict: (),
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset", "fdel"),
@@ -30,6 +30,11 @@ PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
+OF_CLASSES = ("__name__", "__qualname__", "__bases__")
+OF_FUNCTIONS = (
+    *("__name__", "__qualname__", "__module__", "__doc__", "__annotations__", "__code__"),
+    *("__defaults__", "__kwdefaults__", "__closure__", "__globals__"),
+)
 #: Each shows one object, which the collector knows.
 WINDOWS = (types.MappingProxyType, *map(type, (PARTS.keys(), PARTS.values(), PARTS.items())))
 ROUTINES = (

@@ -134,7 +134,14 @@ class Reach:
             if str(function.__module__).startswith("numpy") and not is_pure(function):
                 self._refuse("may have state of its own", name)
         if owner is Owner.USER:
+            self._built_in_attributes(function, kinds.OF_FUNCTIONS)
             self._namespace(vars(function), self._words.attributes, self._words.reflects, name)
+
+    def _built_in_attributes(self, definition: Any, texts: Iterable[str]) -> None:
+        """Guard those attributes of a function or a class that are in no dict, if they are named."""
+        for text in texts:
+            if name := self._words.attributes.get(text):
+                self._push([self.guards.attribute(definition, text, name)], name)
 
     def _cell(self, cell: types.CellType, name: Name) -> None:
         if kinds.cell_value(cell) is MISSING:
@@ -176,6 +183,8 @@ class Reach:
                     for namespace in (members, *below):  # a subclass could come to override it
                         self._entry(namespace, mention)
             below.append(members)
+        if not is_compiled(kind):
+            self._built_in_attributes(kind, kinds.OF_CLASSES)
         if not is_compiled(type(kind)):
             self._push([type(kind)], name)
 
@@ -189,7 +198,8 @@ class Reach:
         return bool(self._words.reflects) and not text.startswith("_abc_")
 
     def _instance(self, value: Any, name: Name) -> None:
-        kind, words = type(value), self._words
+        kind: Any = type(value)
+        words = self._words
         if issubclass(kind, Tensor):
             self.tensors[value] = name
             if value._alias is not None:
@@ -203,6 +213,8 @@ class Reach:
             if base not in kinds.PARTS and base.__module__ != "typing":
                 return self._refuse(f"holds a {kind.__name__}, whose state cannot be checked", name)
             self._push([getattr(value, part) for part in kinds.PARTS.get(base, ())], name)
+        if issubclass(kind, collections.defaultdict):
+            self._push([self.guards.attribute(value, "default_factory", name)], name)
         self._contents(value, name)
         if is_compiled(kind) and kind is not types.SimpleNamespace:
             return None

@@ -129,20 +129,23 @@ class Trace:
                 self.foreign.records.add(history)
         return found
 
-    # What tensors call. An operation that began in the trace may go on after its end.
+    # What tensors call. The trace may end in the middle of any of these, in a signal's handler.
 
     def _is_real(self, tensor: Tensor) -> bool:
-        return self.ended or tensor in self.made
+        return tensor in self.made or self.ended
 
     def read(self, tensor: Tensor) -> Node:
-        return tensor._node if self._is_real(tensor) else self.adopt(tensor).node
+        if self._is_real(tensor):
+            return tensor._node
+        node = self.adopt(tensor).node
+        return tensor._node if self.ended else node
 
     def write(self, tensor: Tensor, node: Node) -> None:
-        if self._is_real(tensor):
-            tensor._node = node
-        else:
+        if not self._is_real(tensor):
             source = self.adopt(tensor)
             source.node, self.writes[source] = node, None
+        if self._is_real(tensor):
+            tensor._node = node
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         if self._is_real(tensor):
@@ -151,20 +154,19 @@ class Trace:
         if owner not in self.grad_owners and owner.had_grad is None:
             grad = owner.grad = tensor._grad
             owner.had_grad = grad is not None
-            if grad in self.inputs:
-                owner.found_grad = self.inputs[grad]
-            elif grad is not None and grad._alias is not None:
-                self.give_up("it finds a gradient that shares the storage of another tensor")
-            elif grad is not None:
+            owner.found_grad = None if grad is None else self.inputs.get(grad)
+            if grad is not None and owner.found_grad is None:
                 self.adopt(grad).owner = owner
-        return owner.grad
+                if grad._alias is not None:
+                    self.give_up("it finds a gradient that shares the storage of another tensor")
+        return tensor._grad if self.ended else owner.grad
 
     def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
-        if self._is_real(tensor):
-            tensor._grad = grad
-        else:
+        if not self._is_real(tensor):
             owner = self.adopt(tensor)
             owner.grad, self.grad_owners[owner] = grad, None
+        if self._is_real(tensor):
+            tensor._grad = grad
 
     def rebinding(self, tensor: Tensor) -> None:
         """`tensor` is about to get other storage."""
