@@ -410,10 +410,9 @@ def a_context_variable(patch):
 
 
 @listed(CHANGES)
-def the_target_of_a_weak_reference(patch):
-    config = holding(factor=1.0)
-    reference = weakref.ref(config)
-    return lambda x: x * reference().factor, setter(config, "factor")
+def an_attribute_that_comes_to_hide_that_of_the_metaclass(patch):
+    config = type("Meta", (type,), {"factor": 1.0})("Config", (), {})
+    return lambda x: x * config.factor, setter(config, "factor")
 
 
 @listed(CHANGES)
@@ -593,6 +592,15 @@ def test_state_that_changes_by_itself_is_followed(case):
 
     plain = results(lambda f: f)
     assert results(lm.capture) == plain and len(set(plain)) == 2
+
+
+def test_the_target_of_a_weak_reference_dies_when_it_would():
+    config = holding(factor=2.0)
+    reference = weakref.ref(config)
+    f = lm.capture(lambda x: x * getattr(reference(), "factor", 1.0))
+    assert [f(lm.ones(())).item() for _ in range(4)] == [2] * 4
+    del config
+    assert f(lm.ones(())).item() == 1
 
 
 def test_the_clock_is_read_at_every_call():

@@ -16,7 +16,6 @@ import gc
 import operator
 import sys
 import types
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -107,8 +106,6 @@ class Reach:
                 self._push([receiver], name)
         elif kind in kinds.WINDOWS or kind is operator.itemgetter:
             self._push(gc.get_referents(value), name)
-        elif kind is weakref.ref:
-            self._push([self.guards.probe(weakref.ref.__call__, value, name)], name)
         elif kind is contextvars.ContextVar:
             self._push([self.guards.probe(kinds.context_value, value, name)], name)
         elif kind is kinds.CACHED and kinds.home(value) is not Owner.USER:
@@ -138,7 +135,7 @@ class Reach:
             self._namespace(vars(function), self._words.attributes, self._words.reflects, name)
 
     def _built_in_attributes(self, definition: Any, texts: Iterable[str]) -> None:
-        """Guard those attributes of a function or a class that are in no dict, if they are named."""
+        """Guard the attributes of a function or a class that are in no dict, where named."""
         for text in texts:
             if name := self._words.attributes.get(text):
                 self._push([self.guards.attribute(definition, text, name)], name)
@@ -161,8 +158,9 @@ class Reach:
             elif whole and isinstance(text, str) and not text.startswith(("__", "_abc_")):
                 self._entry(namespace, whole._replace(text=text))
 
-    def _class(self, kind: type, name: Name) -> None:
-        words, below = self._words, list[dict[str, Any]]()
+    def _class(self, kind: type, name: Name, hiding: Iterable[dict[str, Any]] = ()) -> None:
+        """For a metaclass, `hiding` has the dicts of a class that is its instance."""
+        words, below = self._words, list(hiding)
         mentions = words.of_instance(kind)
         for base in kind.__mro__:
             if is_compiled(base):
@@ -186,7 +184,7 @@ class Reach:
         if not is_compiled(kind):
             self._built_in_attributes(kind, kinds.OF_CLASSES)
         if not is_compiled(type(kind)):
-            self._push([type(kind)], name)
+            self._class(type(kind), name, below)
 
     def _may_be_used(self, text: str, member: Any) -> bool:
         """Whether a member of a class can count with no mention of its name, as operators do."""
