@@ -123,10 +123,12 @@ def _timing(model: Model, inputs: dict[str, Array], runs: int) -> str:
 
         return _milliseconds(call, runs)
 
-    try:
-        return f"{lm.get_device()}, captured: {timed(lm.capture(model))}"
-    except lm.CaptureError:
-        return f"{lm.get_device()}, not captured as the model reads its own data: {timed(model)}"
+    captured = lm.capture(model)
+    for _ in range(4):
+        captured(**tensors)
+    if captured.replay_count:
+        return f"{lm.get_device()}, captured: {timed(captured)}"
+    return f"{lm.get_device()}, not captured as the model reads its own data: {timed(model)}"
 
 
 def _compare(

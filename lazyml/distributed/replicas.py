@@ -16,7 +16,6 @@ import numpy as np
 from lazyml import random
 from lazyml.distributed.buckets import Buckets
 from lazyml.distributed.collectives import copies, joined, scatter
-from lazyml.errors import CaptureError
 from lazyml.nn.module import Module
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import default_device
@@ -30,11 +29,7 @@ from lazyml.tensor.tensor import Tensor
 
 def call(module: Module, devices: Sequence[Device], bucket_bytes: int, *arguments: Any) -> Any:
     """`arguments` are the call's positional and its keyword arguments."""
-    if tracing.active.get() is not None:
-        raise CaptureError(
-            "a captured function works on one device, so it cannot call a DataParallel that has "
-            "several; give each device an MPI rank instead"
-        )
+    tracing.give_up("it calls a DataParallel that has several devices")
     leaves: list[Any] = []
     layout = trees.flatten(arguments, leaves)
     lengths = {len(leaf) for leaf in leaves if _is_batch(leaf)}

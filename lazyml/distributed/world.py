@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from lazyml.errors import CaptureError
 from lazyml.ir import dtypes
 from lazyml.runtime import registry
 from lazyml.runtime.registry import DeviceLike
@@ -64,11 +63,7 @@ class World:
         return None if (digests == digest).all() else self._communicator.allgather(doing)
 
     def agree(self, doing: str) -> None:
-        if tracing.active.get() is not None:
-            raise CaptureError(
-                "of the collectives, a captured function can only call all_reduce; "
-                f"this one is {doing}"
-            )
+        tracing.give_up(f"of the collectives only all_reduce is replayed, and it is {doing}")
         if everyone := self._others_doing(doing):
             first = {what: rank for rank, what in reversed(list(enumerate(everyone)))}
             lines = sorted(first.items(), key=lambda item: item[1])

@@ -150,7 +150,7 @@ class Model(Module):
 
     def _tensor(self, port: Port, value: Any) -> Tensor:
         from_python = isinstance(value, int | float | list | tuple)
-        value = value if isinstance(value, Tensor) else np.asarray(value)
+        value = value if isinstance(value, Tensor | np.ndarray) else np.asarray(value)
         own = dtypes.as_dtype(value.dtype)
         wanted = port.dtype or own
         wanted = self._probe.dtype if wanted is dtypes.float32 else wanted

@@ -32,6 +32,7 @@ from lazyml.ops.reduction import scan
 from lazyml.runtime.lock import lock
 from lazyml.tensor.aliasing import alias_of, is_same_view, write
 from lazyml.tensor.building import apply, scalar
+from lazyml.tensor.capture.live import LiveArray, computed
 from lazyml.tensor.elements import note_place, write_in_place
 from lazyml.tensor.index_checks import new_check
 from lazyml.tensor.tensor import Tensor
@@ -65,12 +66,16 @@ def as_index(index: TensorLike, x: Tensor, axis: int) -> Tensor:
     extent = x.shape[axis]
     if isinstance(index, Tensor):
         return checked(index, extent)
+    return asarray(computed(_positions, index, axis, extent), dtypes.int32, device=x.device)
+
+
+def _positions(index: TensorLike, axis: int, extent: int) -> Any:
     array = np.asarray(index)
     if array.size and array.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers or booleans, not {array.dtype}")
     for value in (array.min(), array.max()) if array.size else ():
         _check_position(int(value), axis, extent)
-    return asarray(array.astype(np.int64) % max(extent, 1), dtypes.int32, device=x.device)
+    return array.astype(np.int64) % max(extent, 1)
 
 
 def _check_position(position: int, axis: int, extent: int) -> None:
@@ -162,6 +167,8 @@ def _as_item(item: Any) -> Any:
         return item
     if isinstance(item, list | tuple) and any(isinstance(part, Tensor) for part in item):
         return asarray(item)
+    if type(item) is LiveArray and item.dtype.kind in "iu":
+        return item  # a captured function's argument
     if isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
         return np.asarray(item)
     if hasattr(item, "__index__"):

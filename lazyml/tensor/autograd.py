@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from lazyml.errors import CaptureError
 from lazyml.ir.node import Node, Op
 from lazyml.ops.creation import TensorLike, asarray, copy, expand
 from lazyml.runtime.device import Device
@@ -104,14 +103,8 @@ def propagate(
         if type(history) is Record and type(spent := history.arg) is Spent and spent.when >= since:
             raise spent.error(spent.message)
     wanted = None if targets is None else _leading_to(targets, order)
-    if (trace := tracing.active.get()) is not None:
-        if any(
-            wanted is None or not wanted.isdisjoint(r.parents) for r in trace.foreign & {*order}
-        ):
-            raise CaptureError(
-                "a gradient cannot pass from a captured function into work that was done outside "
-                "it; do that work inside, or detach() its result"
-            )
+    if (trace := tracing.active.get()) is not None and not trace.foreign.isdisjoint(order):
+        trace.give_up("a gradient passes into work that was done before the call")
     used_up = Spent(RuntimeError, _USED_UP, clock())
     results: dict[History, Tensor] = {}
     gradients: dict[Any, Any] = {}

@@ -365,6 +365,14 @@ def numpy_batches(wrap):
         yield step(batch), batch
 
 
+@program(replays=True)
+def numpy_arguments_as_indices(wrap):
+    table = lm.arange(12).reshape(4, 3)
+    f = wrap(lambda rows: (table[rows], table[rows[:1], rows[1:] % 3], table.take(rows, 0)))
+    yield from (f(np.array([n, -1])) for n in range(-3, 4))
+    yield raised(f, np.array([4, 0]))
+
+
 @program(replays=False)
 def a_branch_on_a_numpy_argument(wrap):
     f = wrap(lambda x, a: x * 2 if np.count_nonzero(a > 3) else x * sum(a.tolist()))

@@ -3,6 +3,7 @@
 import runpy
 import sys
 
+import numpy as np
 import pytest
 
 import lazyml as lm
@@ -132,5 +133,5 @@ def test_an_onnx_model_replays(traced):
     captured = lm.capture(lm.onnx.load(onnx.parser.parse_model(text)))
     with lm.no_grad():
         for n in range(4):
-            assert captured(x=lm.full((1, 2), float(n)))[0].tolist() == [[n, 2 * n]]
+            assert captured(x=np.full((1, 2), n, np.float32))[0].tolist() == [[n, 2 * n]]
     assert_all_replay(traced, after=3)  # a model's first call takes another path

@@ -68,6 +68,11 @@ def _apply(tape: Tape, function: Callable[..., Any], /, *args: Any, **kwargs: An
     return result
 
 
+def computed(function: Callable[..., Any], data: Any, *args: Any) -> Any:
+    """Call a pure function of host data. If that changes between replays, each calls it again."""
+    return _apply(data.tape, function, data, *args) if is_stand_in(data) else function(data, *args)
+
+
 def _apply_fixed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = trees.swap_leaves((args, kwargs), lambda x: x.fixed() if is_stand_in(x) else x)
     return function(*args, **kwargs)

@@ -20,8 +20,6 @@ from lazyml.tensor.capture.shield import Shield
 _HOST_FUNCTIONS = {
     "lazyml.tensor.control": ("stats", "reset_peak_bytes", "empty_cache"),
     "lazyml.random": ("set_state",),
-    "lazyml.distributed.world": ("agree",),
-    "lazyml.distributed.replicas": ("call",),
 }
 #: The one function of the core that reads attributes of the user's: all fields of a dataclass.
 _FIELD_READER = trees.field_names.__code__

@@ -112,7 +112,7 @@ class Recorder:
         if not isinstance(history, Record):
             return None if history is None else Leaf
         # History from before the call may be used up this time, and not the next.
-        stack, seen = [history], set(self._trace.foreign.records)
+        stack, seen = [history], set(self._trace.foreign)
         while stack:
             if (record := stack.pop()) not in seen:
                 if type(record.arg) is Spent:

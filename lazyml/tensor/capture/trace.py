@@ -100,7 +100,7 @@ class Trace:
         #: For each upload: a digest of the data, or the register of the array that it is made from.
         self.uploads: dict[Node, bytes | int] = {}
         #: History from before the call, whose nodes no placeholder stands for.
-        self.foreign = _Foreign(self)
+        self.foreign: set[Record] = set()
         #: The last step on the host. It follows all others, and runs whether or not it is read.
         self.last_host_step: tuple[Node, Device] | None = None
         self.refusal: Refusal | None = None
@@ -126,7 +126,7 @@ class Trace:
                 start = node.with_inputs((placeholder,))
             found = self.inputs[tensor] = Input(tensor, placeholder, start, start, history)
             if isinstance(history, Record):
-                self.foreign.records.add(history)
+                self.foreign.add(history)
         return found
 
     # What tensors call. The trace may end in the middle of any of these, in a signal's handler.
@@ -238,7 +238,7 @@ class Trace:
             self.written.append(source.tensor)
         for source in self.inputs.values():
             _keep_views(source.tensor, source.start)
-        for table in (self.inputs, self.writes, self.grad_owners, self.foreign.records):
+        for table in (self.inputs, self.writes, self.grad_owners, self.foreign):
             table.clear()
 
 
@@ -256,16 +256,3 @@ def _keep_views(base: Tensor, start: Node) -> None:
     for view in [known() for known in link.current] if link else ():
         if view is not None and view._alias is not None and view._alias.node is start:
             view._alias = view._alias._replace(node=base._node)
-
-
-class _Foreign:
-    """A backward pass asks which of its records are here. If any is, the trace ends."""
-
-    def __init__(self, trace: Trace) -> None:
-        self.records: set[Record] = set()
-        self._trace = weakref.ref(trace)
-
-    def __and__(self, history: set[History]) -> set[Record]:
-        if not self.records.isdisjoint(history) and (trace := self._trace()) is not None:
-            trace.give_up("a gradient passes into work that was done before the call")
-        return set()
