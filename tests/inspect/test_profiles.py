@@ -204,3 +204,15 @@ def test_a_profiled_index_fault_belongs_to_its_result_alone(device):
     assert good.tolist() == [1]
     with pytest.raises(IndexError):
         bad.tolist()
+
+
+def test_captured_functions_that_share_a_plan_name_their_own_lines():
+    x = ones(4)
+    first, line = lm.capture(lambda x: x * 9), here()
+    second = lm.capture(lambda x: x * 9)
+    for function in (first, second) * 4:
+        function(x).realize()
+    with lm.profile() as profile:
+        second(x).realize()
+        first(x).realize()
+    assert [lines(run.plan) for run in profile.runs] == [{line + 1}, {line}]

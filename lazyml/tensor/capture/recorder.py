@@ -156,7 +156,7 @@ class Recorder:
         if not self._roots:
             return None
         with lock:
-            launcher = plan_cache.launcher(self._snapshot, self._device)
+            launcher = plan_cache.own_launcher(self._snapshot, self._device)
             if launcher.executable.specialise_after:
                 return Launcher(launcher.plan, self._device, specialise=True)
         return launcher
