@@ -26,4 +26,4 @@ class CheckError(RuntimeError):
 
 
 class CaptureError(RuntimeError):
-    """A captured function did something that a replay could not repeat."""
+    """Under LAZYML_CHECK=1, a replay would differ; or another thread is tracing this tensor."""

@@ -57,7 +57,7 @@ class LanguageModel(nn.Module):
         prompt = np.asarray(input_ids)
         columns = list(self.stream(prompt, max_new_tokens, **options))
         ids = np.concatenate([prompt, *(column[..., None] for column in columns)], -1)
-        return lm.asarray(ids, lm.int32, device=self.lm_head.weight.device)
+        return lm.asarray(ids, lm.int64, device=self.lm_head.weight.device)
 
     def stream(
         self,
@@ -79,7 +79,7 @@ class LanguageModel(nn.Module):
         self._check_prompt(prompt, operator.index(max_new_tokens))
         ends = self.eos_token_id if eos_token_id is None else eos_token_id
         choose = functools.partial(sample, temperature=temperature, top_k=top_k, top_p=top_p)
-        tokens = self._tokens(np.atleast_2d(prompt).astype(np.int32), max_new_tokens, choose)
+        tokens = self._tokens(np.atleast_2d(prompt).astype(np.int64), max_new_tokens, choose)
         return (
             token.reshape(prompt.shape[:-1])
             for token in _until_ended(tokens, () if ends is None else ends)

@@ -42,7 +42,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`. Returns the norm before.
 
-    `error_if_nonfinite` reads the norm, which a captured function cannot do.
+    `error_if_nonfinite` reads the norm, so a captured function does not replay.
     """
     order = float(norm_type)
     if not order > 0 or not max_norm >= 0:

@@ -492,7 +492,7 @@ class ReduceLROnPlateau(_Scheduler):
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
     def step(self, metrics: Any) -> None:
-        """`metrics` is a number. A tensor is read, which a captured function cannot do."""
+        """`metrics` is a number. A tensor is read, so a captured function does not replay."""
         tracing.effect(self._observe, metrics if isinstance(metrics, float) else float(metrics))
 
     def _observe(self, value: float) -> None:

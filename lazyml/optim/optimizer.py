@@ -94,7 +94,9 @@ class Optimizer:
                 if set_to_none:
                     param.grad = None
                 elif (grad := param.grad) is not None:
-                    param.grad = zeros_like(grad)
+                    if grad.requires_grad:
+                        param.grad = grad = grad.detach()
+                    write(grad, zeros_like(grad))
 
     def _collect_losses(self, params: Iterable[Tensor]) -> None:
         """A loss that was left pending would keep the forward pass alive until it is read."""

@@ -200,6 +200,11 @@ def _accumulate(tensor: Tensor, share: Tensor, create_graph: bool) -> None:
         # A handle of its own: the two operands of a sum get one gradient, and may be written to.
         tensor.grad = copy(share) if create_graph else share._snapshot()
         return
+    if (known.shape, known.dtype) != (share.shape, share.dtype):
+        raise RuntimeError(
+            f"a gradient of {share.dtype} and shape {share.shape} cannot be added to the `grad` of "
+            f"{known.dtype} and shape {known.shape}; set `grad` to None after assigning to `data`"
+        )
     with Mode(gradient_origin, True):
         if create_graph:
             tensor.grad = known + share

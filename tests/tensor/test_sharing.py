@@ -261,3 +261,14 @@ def test_threads_lose_no_writes(write):
     finally:
         sys.setswitchinterval(interval)
     assert x.tolist() == [1] * 400
+
+
+def test_zeroing_a_gradient_shows_in_its_aliases_and_one_of_another_shape_is_refused():
+    p = nn.Parameter(lm.ones(2))
+    p.sum().backward()
+    alias = p.grad.detach()
+    lm.optim.SGD([p], lr=1.0).zero_grad(set_to_none=False)
+    assert alias.tolist() == [0, 0]
+    p.data = lm.ones(3)
+    with pytest.raises(RuntimeError, match="set `grad` to None"):
+        p.sum().backward()

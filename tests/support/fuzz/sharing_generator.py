@@ -183,7 +183,7 @@ class _Generator:
 
     def stepped(self):
         if self.named("o") and self.chance(0.7):
-            action = self.pick("step()", "step()", "step()", "zero_grad()")
+            action = self.pick("step()", "step()", "step()", "zero_grad()", "zero_grad(False)")
             return f"{self.pick(*self.named('o'))}.{action}"
         leaves = self.random.sample(self.leaves(), self.random.randint(1, len(self.leaves())))
         name, momentum = self.new("o"), self.pick(0, 1)
