@@ -16,7 +16,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from lazyml.errors import OutOfMemoryError
+from lazyml.errors import DeviceLimitError, OutOfMemoryError
 from lazyml.ir.dtypes import Number
 from lazyml.runtime.device import Device, Executable
 from lazyml.runtime.memory import Buffer
@@ -59,7 +59,10 @@ class Stopwatch:
     @functools.cached_property
     def _load(self) -> Workload:
         side = 1024 if self._device.info.kind == "discrete" else 512
-        return Workload(self._device, side, product=True, count=2)
+        for smaller in (side, side // 2):  # a device may allow few workgroups
+            with contextlib.suppress(DeviceLimitError):
+                return Workload(self._device, smaller, product=True, count=2)
+        return Workload(self._device, side // 4, product=True, count=2)
 
     def _raise_clock(self) -> None:
         matmul, slots = self._load.executable, self._load.allocate()

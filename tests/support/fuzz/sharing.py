@@ -157,7 +157,9 @@ class Oracle:
         if x._base.requires_grad == x.is_leaf:
             raise ValueError("a view disagrees with its base on whether it has a history")
         layout = [(part.data_ptr(), part.shape, part.stride()) for part in (x, x._base)]
-        if self._layouts.setdefault(x, layout) != layout and not x.is_leaf:
+        if self._layouts.setdefault(x, layout) != layout:
+            self._layouts[x] = None  # it stays a view to PyTorch, even if its storage comes back
+        if self._layouts[x] is None and not x.is_leaf:
             raise ValueError("a view with a history, or its base, has been given other storage")
 
 
