@@ -128,6 +128,8 @@ def propagate(
             parents = history.parents
             needs = parents if wanted is None else [parent in wanted for parent in parents]
             if not any(needs):
+                if type(spent := history.arg) is Spent and spent.when > used_up.when:
+                    raise spent.error(spent.message)  # it has expired while this pass ran
                 continue
             origin = history.output and history.output.origin
             gradient_origin.set((origin[0], origin[1], origin[2], True) if origin else True)
@@ -152,11 +154,10 @@ def _apply_rule(record: Record, gradient: Any, needs: Sequence[object]) -> Seque
 
 
 def _release(record: Record, used_up: Spent) -> None:
-    record.output = None
     if record.op is Op.VIEW:
-        record.inputs = [None, *record.inputs[1:]]
+        record.output, record.inputs = None, [None, *record.inputs[1:]]
     else:
-        record.op, record.arg, record.inputs, record.parents = None, used_up, (), ()
+        record.spend(used_up)
 
 
 def backward(

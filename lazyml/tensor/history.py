@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazyml.ir.node import Node, Op
+from lazyml.runtime.lock import lock
 from lazyml.tensor.modes import PerThread
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Record:
     With no `op`, it is not looked up in the table of rules: `arg` is its own rule, or a `Spent`.
     """
 
-    __slots__ = ("arg", "inputs", "op", "output", "parents")
+    __slots__ = ("__weakref__", "arg", "inputs", "op", "output", "parents")
 
     def __init__(self, output: Node, parents: Sequence[History | None]) -> None:
         self.op: Op | None = output.op
@@ -50,6 +51,27 @@ class Record:
         self.inputs: Sequence[Any] = list(output.inputs)
         self.output: Any = output
         self.parents = parents
+        _records.append(weakref.ref(self))
+        if len(_records) > _prune_at:
+            live_records()
+
+    def spend(self, spent: Spent) -> None:
+        self.op, self.arg, self.inputs, self.output, self.parents = None, spent, (), None, ()
+
+
+_records: list[weakref.ref[Record]] = []
+_prune_at = 64
+
+
+def live_records() -> list[Record]:
+    """Those that a gradient can still pass through, oldest first."""
+    global _prune_at
+    with lock:
+        count = len(_records)  # other threads may be adding to it
+        found = [record for known in _records[:count] if (record := known()) and record.parents]
+        _records[:count] = map(weakref.ref, found)
+        _prune_at = 2 * len(found) + 64
+    return found
 
 
 History = Leaf | Record
@@ -75,7 +97,5 @@ def own_record(
 
 def spent_record(spent: Spent) -> Record:
     record = Record.__new__(Record)
-    record.op = record.output = None
-    record.inputs = record.parents = ()
-    record.arg = spent
+    record.spend(spent)
     return record

@@ -2,7 +2,8 @@
 
 Each new operation is listed, weakly. Work is run unasked on three occasions:
 
-- Memory in use has grown, and pending work is all that holds a good part of it.
+- Memory in use has grown, and a good part of it is held by pending work alone, or by history that
+  has expired (`expiry.py`).
 - Many operations have been built since the last read. The cut waits for a *landmark*, an operation
   that recurs once in each round of the loop, so that the pieces are alike and share a plan. The
   count starts again at each read, so a long training step is cut at the same places each time.
@@ -27,6 +28,7 @@ from lazyml.runtime.lock import lock
 from lazyml.runtime.memory import pools
 from lazyml.schedule.snapshot import take_snapshot
 from lazyml.tensor import tracing
+from lazyml.tensor.expiry import expire_history
 
 #: The operations after a read that stay whole. Work that is longer goes on in smaller pieces, since
 #: planning takes far longer than building, and a loop's pieces are planned only once.
@@ -108,6 +110,7 @@ class Backlog:
         in_use = _bytes_in_use()
         growth = min(_GROWTH_BYTES, self._device.info.memory_bytes // 16 or _GROWTH_BYTES)
         if in_use > self.high:
+            expire_history(least_bytes=growth // 4)
             self._prune()
             self._run(self._older + self.recent, 0, least_freed=growth // 4)
             in_use = _bytes_in_use()

@@ -8,7 +8,7 @@ import pytest
 import lazyml as lm
 from lazyml import nn
 from lazyml.runtime import plan_cache
-from lazyml.tensor import pending
+from lazyml.tensor import expiry, pending
 from lazyml.tensor.composite import composite
 from lazyml.tensor.modes import Mode
 
@@ -36,7 +36,7 @@ def planned(monkeypatch):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lm.capture])
-@pytest.mark.parametrize("habit", ["average", "norms", "element", "all"])
+@pytest.mark.parametrize("habit", ["average", "norms", "element", "with history", "all"])
 def test_unread_work_does_not_keep_each_steps_weights(wrap, habit):
     model = nn.Linear(256, 256, bias=False)
     nn.init.zeros_(model.weight)
@@ -57,11 +57,29 @@ def test_unread_work_does_not_keep_each_steps_weights(wrap, habit):
             average.weight.data.lerp_(model.weight.data, 0.5)
         if habit in ("norms", "all"):
             log.append(model.weight.detach().abs().mean())
+        if habit == "with history":
+            log.append(model.weight.abs().mean())
         if habit == "element":
             log.append(model.weight.detach()[3, 4])
     assert lm.stats().peak_bytes - before < 30 * model.weight.nbytes + before // 8
     assert [x.item() for x in log] == list(range(1, len(log) + 1))
     assert average.weight[0, 0].item() == (199 if habit in ("average", "all") else 0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lm.capture])
+def test_only_history_on_long_outdated_weights_expires(wrap):
+    weight, still = (nn.Parameter(lm.ones(1 << 16).realize()) for _ in range(2))
+    square, losses, others = wrap(lambda x: (x * x).sum()), [], []
+    for _ in range(60):
+        losses.append(square(weight).realize())
+        others.append(square(still).realize())
+        weight.data.add_(1).realize()
+    sum(others).backward()
+    losses[-expiry.KEPT_VALUES].backward()
+    assert (still.grad[0].item(), weight.grad[0].item()) == (120, 2 * (61 - expiry.KEPT_VALUES))
+    assert losses[0].item() == 1 << 16
+    with pytest.raises(RuntimeError, match="history was given up"):
+        losses[0].backward()
 
 
 def test_work_that_would_take_more_than_it_frees_stays_pending():
