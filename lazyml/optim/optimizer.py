@@ -8,7 +8,7 @@ from typing import Any
 
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
-from lazyml.ir.node import Node
+from lazyml.ir.node import Node, Op
 from lazyml.ops.creation import zeros_like
 from lazyml.ops.elementwise import where
 from lazyml.optim import state as saved_state
@@ -18,7 +18,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import holder, write
-from lazyml.tensor.building import scalar
+from lazyml.tensor.building import apply, constant, scalar
 from lazyml.tensor.grad_mode import enable_grad
 from lazyml.tensor.history import Leaf, grad_enabled
 from lazyml.tensor.modes import restorer
@@ -138,10 +138,8 @@ class Optimizer:
             (group, self._state_names(group), [p for p in group["params"] if p.grad is not None])
             for group in self.param_groups
         ]
-        with tracing.outside():  # a recording depends on the state as it is once prepared
-            state = self.state
-        saved_state.prepare(state, [(names, params) for _, names, params in active])
         state, changed = self.state, list[Tensor]()
+        saved_state.prepare(state, [(names, params) for _, names, params in active])
         counts: dict[Tensor, Tensor] = {}
         for group, names, params in active:
             switches = frozenset(key for key in self._switches if group.is_set(key))
@@ -155,7 +153,7 @@ class Optimizer:
                 there = None if skip is None else skip.to_device(device)
                 if counter is not None:
                     if counter not in counts:
-                        count = counts[counter] = counter + 1
+                        count = counts[counter] = _next(counter)
                         write(counter, count if there is None else where(there, counter, count))
                         changed.append(counter)
                     shared["step"] = counts[counter]
@@ -201,3 +199,8 @@ class Optimizer:
     def _update(cls, on: Collection[str], shared: Mapping[str, Tensor]) -> Update:
         """A pure function. `on` has the switches that are set; `shared`, the numbers and "step"."""
         raise NotImplementedError
+
+
+def _next(counter: Tensor) -> Tensor:
+    one = constant(1, counter.dtype, counter.device)
+    return apply(Op.ELEMENTWISE, (counter, one), (), counter.dtype, "add")

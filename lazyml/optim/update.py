@@ -42,7 +42,7 @@ def update_all(
             grad = param.grad
             assert grad is not None
             targets.append(param)
-            targets += [state[param][name] for name in rule.names]
+            targets += map(state[param].__getitem__, rule.names)
             grads.append(grad)
             loose.append(not is_stored(grad))
             if loose[-1]:

@@ -288,6 +288,7 @@ def _is_last_user(tensor: Tensor, alias: Alias) -> bool:
 def release_views(base: Tensor) -> None:
     """Make the aliases of `base` let go of its old value, so that this can be freed or reused."""
     if (link := _known_link(base)) is None:
+        base._link = None
         return
     current, link.current = link.current, []
     for reference in current:

@@ -83,11 +83,15 @@ def _body(name: str, given: list[Tensor], outputs: list[Tensor]) -> _Traced:
 
 def _emit(body: _Traced, operands: list[Tensor]) -> list[Tensor]:
     device, first = operands[0]._device, body.results[0]
-    for scalar in body.scalars:
-        if scalar.arg is INDEX_CHECK:  # each call has its own line, and its own faults
-            operands.append(new_check(scalar.value.extent, device, body.name))
-        else:
-            operands.append(Tensor(scalar, device))
+    if body.scalars:
+        is_traced = tracing.active.get() is not None  # then old handles would count as inputs
+        for scalar in body.operands[-len(body.scalars) :]:
+            node = scalar._node
+            if node.arg is INDEX_CHECK:  # each call has its own line, and its own faults
+                scalar = new_check(node.value.extent, device, body.name)
+            elif is_traced:
+                scalar = Tensor(node, device)
+            operands.append(scalar)
     whole = apply(_COMPOSITE, operands, first.shape, first.dtype, body)
     if len(body.results) == 1:
         return [whole]

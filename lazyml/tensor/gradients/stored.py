@@ -12,16 +12,17 @@ from lazyml.tensor.tensor import Tensor
 
 #: Unscaling and clipping add at most this many nodes.
 _MAX_DEPTH = 12
+_ELEMENTWISE, _STORED = Op.ELEMENTWISE, (Op.BOUNDARY, Op.BUFFER)
 
 
 def is_stored(gradient: Tensor) -> bool:
     """Whether it is a value that is stored anyway, scaled or clipped at most."""
     node = gradient.node
     for _ in range(_MAX_DEPTH):
-        if node.op is not Op.ELEMENTWISE or any(source.shape for source in node.inputs[1:]):
+        if node.op is not _ELEMENTWISE or any(source.shape for source in node.inputs[1:]):
             break
         node = node.inputs[0]
-    return node.op in (Op.BOUNDARY, Op.BUFFER)
+    return node.op in _STORED
 
 
 def stored(gradient: Tensor) -> Tensor:
