@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass
 
-from lazyml.ir.node import source_line
+from lazyml.ir.node import Op, source_line
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
@@ -21,13 +21,16 @@ from lazyml.schedule.snapshot import Snapshot
 #: The cache's bounds, in plans and in their graphs' nodes.
 _MAX_PLANS = 512
 _MAX_NODES = 400_000
+_NUMBERS = (Op.SCALAR, Op.CONSTANT, Op.IOTA)
 
 _has_check = settings.watcher("CHECK")
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class _Entry:
+    #: With no number held, and as the latest graph had it.
     key: Hashable
+    latest_key: Hashable
     launcher: Launcher
     size: int
     #: As it was made. The launcher's may name the lines of a later graph.
@@ -57,28 +60,52 @@ class _PlanCache:
         return launcher
 
     def _entry(self, snapshot: Snapshot, device: Device) -> _Entry:
-        key: Hashable = (device, snapshot.structure, snapshot.held)
-        if _has_check() and settings.level("CHECK"):
-            # A checked plan names lines, so it serves only graphs that the same lines built.
-            key = (key, *(source_line(node.origin) for node in snapshot.nodes))
+        key = _key(snapshot, device)
         if entry := self._entries.get(key):
             self._order.move_to_end(entry)
             return entry
+        # Who holds a plain number makes no difference. Saying so at every read would cost more.
+        pairs = zip(snapshot.nodes, snapshot.held, strict=True)
+        held = tuple(is_held and node.op not in _NUMBERS for node, is_held in pairs)
+        plain = _key(snapshot._replace(held=held), device)
+        if entry := self._entries.get(plain):
+            with Uninterrupted():
+                if entry.key is not entry.latest_key:
+                    del self._entries[entry.latest_key]
+                entry.latest_key, self._entries[key] = key, entry
+                self._order.move_to_end(entry)
+            return entry
         origins = Origins(snapshot.nodes)
         plan = make_plan(snapshot, device.capabilities)
-        entry = _Entry(key, Launcher(plan, device), len(snapshot.nodes), plan, origins)
+        launcher = Launcher(plan, device)
+        entry = _Entry(plain, plain if key == plain else key, launcher, len(held), plan, origins)
         with Uninterrupted():  # a Ctrl-C would be swallowed by the finalisers of evicted plans
-            self._entries[key], self._order[entry] = entry, None
+            self._entries[plain] = self._entries[key] = entry
+            self._order[entry] = None
             self._nodes += entry.size
             while len(self._order) > _MAX_PLANS or (self._nodes > _MAX_NODES and self._order):
-                self._nodes -= self._entries.pop(self._order.popitem(last=False)[0].key).size
+                self._evict()
         return entry
+
+    def _evict(self) -> None:
+        entry = self._order.popitem(last=False)[0]
+        self._nodes -= entry.size
+        del self._entries[entry.key]
+        self._entries.pop(entry.latest_key, None)
 
     def clear(self) -> None:
         with Uninterrupted():
             self._entries.clear()
             self._order.clear()
             self._nodes = 0
+
+
+def _key(snapshot: Snapshot, device: Device) -> Hashable:
+    key = (device, snapshot.structure, snapshot.held)
+    if _has_check() and settings.level("CHECK"):
+        # A checked plan names lines, so it serves only graphs that the same lines built.
+        return key, *(source_line(node.origin) for node in snapshot.nodes)
+    return key
 
 
 plan_cache = _PlanCache()

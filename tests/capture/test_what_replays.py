@@ -9,6 +9,8 @@ import pytest
 import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml import nn
+from lazyml.ir.node import Op
+from lazyml.runtime import plan_cache
 from lazyml.tensor.capture.captured import Captured
 from tests.support.processes import ROOT
 from tests.test_docs import PAGES, code_of
@@ -135,3 +137,24 @@ def test_an_onnx_model_replays(traced):
         for n in range(4):
             assert captured(x=np.full((1, 2), n, np.float32))[0].tolist() == [[n, 2 * n]]
     assert_all_replay(traced, after=3)  # a model's first call takes another path
+
+
+def test_the_traces_and_the_replays_of_a_step_share_one_plan(monkeypatch):
+    model, sizes = lm.nn.Sequential(*(lm.nn.Linear(3, 3) for _ in range(3))), []
+    optimizer, make_plan = lm.optim.Adam(model.parameters()), plan_cache.make_plan
+
+    def spy(snapshot, capabilities):
+        sizes.append(sum(node.op is Op.COMPOSITE for node in snapshot.nodes))
+        return make_plan(snapshot, capabilities)
+
+    @lm.capture
+    def step(x):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    lm.empty_cache()
+    monkeypatch.setattr(plan_cache, "make_plan", spy)
+    for _ in range(5):
+        step(lm.ones((2, 3)))
+    assert step.replay_count and sum(size > 3 for size in sizes) == 1

@@ -127,4 +127,4 @@ def test_the_plan_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(plan_cache, "_MAX_PLANS", 10)
     for length in range(1, 40):
         assert (lm.asarray(np.ones(length), lm.float32) + 7).sum().item() == 8 * length
-    assert len(plan_cache.plan_cache._entries) <= 10
+    assert len(plan_cache.plan_cache._order) <= 10 and len(plan_cache.plan_cache._entries) <= 20

@@ -57,6 +57,7 @@ class Attempt:
         self.refusal: Refusal | None = None
         self.fingerprint: Fingerprint | None = None
         self.recording: Recording | None = None
+        self._inputs: list[Tensor] = []
 
     def run(
         self,
@@ -79,12 +80,18 @@ class Attempt:
             raise
         # The steps of optimisers wait for the end of a trace, and a replay would compute all this.
         try:
+            # It would also find its inputs stored. With them stored, both have the same plan.
+            realize(*self._take_inputs())
             realize(*trace.written, *shown)
         except _TOO_MUCH as error:  # a plain call computes only what is read
             self.recording, self.refusal = None, self._refusal(error)
             realize(*trace.written)
         trace.written.clear()
         return result[0]
+
+    def _take_inputs(self) -> list[Tensor]:
+        inputs, self._inputs = self._inputs, []
+        return inputs
 
     def _close(self, given: list[Any], result: list[Any]) -> None:
         trace = self._trace
@@ -137,6 +144,7 @@ class Attempt:
             if trace.ended:  # a signal's handler has read a tensor in the meantime
                 return []
             raise
+        self._inputs = recorder.input_values()
         trace.end(recorder.graph)
         return [x for x in recorder.shown if x._alias is None or x._alias.path is None]
 

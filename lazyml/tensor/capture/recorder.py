@@ -152,6 +152,18 @@ class Recorder:
                 raise Unrepeatable("it uses an earlier value that no tensor stands for")
         return Fingerprint(hash((self._snapshot.structure, *sources)), tuple(data))
 
+    def input_values(self) -> list[Tensor]:
+        """What the work reads of the tensors from before the call, where that is pending."""
+        read = (self.inputs[self._placeholders[x]] for x in self.graph if x in self._placeholders)
+        found = []
+        with lock:
+            for tensor in (x.tensor for x in read if x.placeholder.op is Op.BUFFER):
+                if tensor._node.op is Op.VIEW:  # or a reshape would stay one
+                    tensor._node = build.boundary(tensor._node)
+                if tensor._node.op is not Op.BUFFER:
+                    found.append(Tensor(tensor._node, tensor._device))
+        return found
+
     def _launcher(self) -> Launcher | None:
         if not self._roots:
             return None
