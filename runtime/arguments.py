@@ -6,6 +6,8 @@ Running a plan again rewrites only the words that changed.
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,9 +91,10 @@ class ArgumentBlock:
 
     def set_scalars(self, scalars: Sequence[Number]) -> None:
         known = self._scalars
-        for number, value in enumerate(scalars):
+        for number in itertools.compress(itertools.count(), map(operator.is_not, scalars, known)):
+            value = scalars[number]
             # The two zeros are equal, and must still be told apart.
-            if value is not known[number] and (value != known[number] or not value):
+            if value != known[number] or not value:
                 known[number] = None
                 view, uses = self._scalar_uses[number]
                 for position, step in uses:

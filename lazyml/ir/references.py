@@ -7,8 +7,6 @@ result, so each holder must have a reference of its own, and not share a contain
 
 from __future__ import annotations
 
-import itertools
-import operator
 import sys
 from typing import Any
 
@@ -25,14 +23,13 @@ def count_holders(objects: list[Any]) -> list[int]:
     """
     # What counting itself adds differs between interpreters, and under a profiler. Two probes with
     # known holders therefore go through the very same call, in which no bytecode touches an item.
-    probes = [object(), object()]
-    holder = probes[1:]
-    objects += probes
-    probes.clear()
+    holder = [object()]
+    objects += object(), *holder
     try:
-        *counts, unheld, held_once = map(_count, objects)
+        counts = list(map(_count, objects))
     finally:
         del objects[-2:]
+    held_once, unheld = counts.pop(), counts.pop()
     if held_once - unheld != len(holder):
         return [MANY] * len(counts)
-    return list(map(operator.sub, counts, itertools.repeat(unheld)))
+    return [count - unheld for count in counts]

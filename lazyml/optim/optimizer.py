@@ -124,8 +124,10 @@ class Optimizer:
                 changed = self._build_step(skip)
             finally:
                 restore()
+        if tracing.active.get() is not None:
+            return  # a traced call runs as one plan, when it ends
         for tensor in (*changed, *others, *take_waiting()):
-            roots[tensor._device].append((holder(tensor) if tensor._alias else tensor).node)
+            roots[tensor._device].append((holder(tensor) if tensor._alias else tensor)._node)
         for device, nodes in roots.items():
             if losses := self._losses.get(device):
                 nodes += losses

@@ -34,8 +34,9 @@ def prepare(state: State, stepped: Sequence[tuple[Sequence[str], Sequence[Tensor
     with tracing.outside():
         for names, params in stepped:
             for param in params:
+                known = state[param]
                 for name in names:
-                    if name in state[param]:
+                    if name in known:
                         continue
                     if name != "step":
                         state[param][name] = zeros_like(param, dtypes.accumulator(param.dtype))

@@ -177,12 +177,16 @@ def backward(
 def _hand_over(
     found: dict[History, Tensor], create_graph: bool, loss: Node | None, device: Device
 ) -> None:
+    is_plain = not create_graph and tracing.active.get() is None
     for leaf, share in found.items():
         assert isinstance(leaf, Leaf)
         tensor = leaf.tensor()
         if tensor is None or tensor._history is not leaf:
             continue
-        _accumulate(tensor, share, create_graph)
+        if is_plain and tensor._grad is None and share._node.shape == tensor._node.shape:
+            tensor._grad = share._snapshot()  # the usual case, with none of the checks
+        else:
+            _accumulate(tensor, share, create_graph)
         losses = leaf.losses
         if losses is not None and loss and tensor._device is device and loss not in losses:
             losses.append(loss)

@@ -19,7 +19,7 @@ from lazyml.schedule.snapshot import take_snapshot
 from lazyml.tensor import pending, tracing
 
 Array = np.ndarray[Any, np.dtype[Any]]
-_STORED = (Op.BUFFER, Op.DEQUANTIZE)
+_VIEW, _STORED = Op.VIEW, (Op.BUFFER, Op.DEQUANTIZE)
 
 
 def pending_roots(nodes: Iterable[Node]) -> list[Node]:
@@ -27,7 +27,8 @@ def pending_roots(nodes: Iterable[Node]) -> list[Node]:
 
     A quantised tensor is as computed as it will ever be.
     """
-    return [node for node in map(under_reshapes, nodes) if node.op not in _STORED]
+    bare = [under_reshapes(node) if node.op is _VIEW else node for node in nodes]
+    return [node for node in bare if node.op not in _STORED]
 
 
 def realize_nodes(nodes: Iterable[Node], device: Device) -> None:

@@ -16,16 +16,19 @@ _base = operator.attrgetter("_alias.link.base")
 _path = operator.attrgetter("_alias.path")
 
 
-def _state(tensors: list[Tensor]) -> list[list[Any]]:
-    """Every call checks this of every weight. Some lists cost far less than a tuple for each."""
-    nodes = [tensor._node for tensor in tensors]
-    return [
-        [node.shape for node in nodes],
-        [node.dtype for node in nodes],
-        [tensor._device for tensor in tensors],
-        [tensor._history.__class__ for tensor in tensors],
-        [id(tensor) for tensor in tensors if tensor._alias is not None],
-    ]
+def _state(tensors: list[Tensor]) -> list[Any]:
+    """Every call checks this of every weight. One flat list costs less than a tuple for each."""
+    state: list[Any] = []
+    for tensor in tensors:
+        node = tensor._node
+        state += (
+            node.shape,
+            node.dtype,
+            tensor._device,
+            tensor._history.__class__,
+            not tensor._alias,
+        )
+    return state
 
 
 def _anchor(argument: Any) -> Callable[[], Any]:
@@ -57,7 +60,7 @@ class Conditions:
         self._aliases = [tensor for tensor in self._closed if tensor._alias is not None]
         self._ways = [*map(_base, self._aliases), *map(_path, self._aliases)]
         self._expected = _state([source.tensor for source in others])
-        self._expected[3] = [type(source.entry_history) for source in others]
+        self._expected[3::5] = [type(source.entry_history) for source in others]
 
     def are_alive(self) -> bool:
         return all(anchor() is not None for anchor in self._anchors)
