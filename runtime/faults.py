@@ -7,6 +7,8 @@ the table and, if it must, follows the list to find the buffers that are tainted
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import operator
 import threading
 import weakref
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from lazyml.ir.dtypes import Number
 from lazyml.ir.node import IndexCheck, source_line
+from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.memory import Buffer
 from lazyml.schedule.lineage import Reach, spread
 from lazyml.schedule.plan import Plan
@@ -57,56 +60,63 @@ class FaultLog:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        #: Each run's plan, buffers, first word, checks and thread.
-        self.runs: list[tuple[Plan, list[weakref.ref[Buffer]], int, list[Any], int]] = []
+        #: The plan and thread of each run, then the buffers and the checks of all. They are flat,
+        #: since an object for each run would keep the garbage collector busy.
+        self.runs: list[Any] = []
+        self._slots: list[weakref.ref[Buffer]] = []
+        self._checks: list[IndexCheck] = []
         self.tainted: dict[weakref.ref[Buffer], Taint] = {}
         #: While true, work starts whatever its inputs, since nobody has asked for it.
         self.muted = False
-        self._words = self._buffers = 0
 
     def begin(
         self, plan: Plan, slots: Sequence[Buffer], scalars: Sequence[Any]
     ) -> Sequence[Number]:
         """List a run that is about to start. Returns its scalars, with a word for each check."""
         places = plan.lineage.checks
-        words = min(len(places), TABLE_WORDS)
-        if (
-            self._words + words > TABLE_WORDS
-            or len(self.runs) >= _MAX_RUNS
-            or self._buffers > _MAX_BUFFERS
-        ):
+        is_full = len(self._checks) + len(places) > TABLE_WORDS or len(self._slots) > _MAX_BUFFERS
+        if is_full or len(self.runs) >= 2 * _MAX_RUNS:
             self.collect()
         if self.tainted and not self.muted:  # a loop that never reads must not train in silence
             for buffer in slots[: len(plan.inputs)]:
                 for fault, reach in self.tainted.get(buffer.reference, {}).items():
                     if reach is Reach.TRAINED and not fault.reported:
                         self._report(fault, reach)
-        first, checks = self._words, []
+        checks = []
         if places:
             scalars = list(scalars)
-            for number, place in enumerate(places):
+            for word, place in enumerate(places, len(self._checks)):
                 checks.append(scalars[place])
-                scalars[place] = first + number % TABLE_WORDS
-        self._words += words
-        self._buffers += len(slots)
-        references = list(map(_reference_of, slots))
-        self.runs.append((plan, references, first, checks, threading.get_ident()))
+                scalars[place] = word % TABLE_WORDS
+        run, references = (plan, threading.get_ident()), map(_reference_of, slots)
+        # No call comes between these, so Ctrl-C cannot part them.
+        self.runs += run
+        self._slots += references
+        self._checks += checks
         return scalars
 
     def collect(self) -> None:
         """Wait for the runs on the list, and work out what they have tainted."""
         if not self.runs:
             return
-        fired = set(self.device.read_faults(self._words)) if self._words else set()
-        if fired or self.tainted:
-            tainted = self.tainted.copy()
-            for run in self.runs:
-                _follow(tainted, fired, *run)
-            self.tainted = {key: taint for key, taint in tainted.items() if key() is not None}
-        self.runs = []
-        if fired:
-            self.device.clear_faults()
-        self._words = self._buffers = 0
+        words = min(len(self._checks), TABLE_WORDS)
+        fired = set(self.device.read_faults(words)) if words else set()
+        tainted = self.tainted.copy()
+        if fired or tainted:
+            slots, checks = iter(self._slots), enumerate(self._checks)
+            for plan, thread in zip(self.runs[::2], self.runs[1::2], strict=True):
+                own = list(itertools.islice(slots, len(plan.inputs) + len(plan.allocations)))
+                sources = {
+                    plan.scalars[place]: {Fault(check, thread): Reach.VALUE}
+                    for place, (word, check) in zip(plan.lineage.checks, checks, strict=False)
+                    if word % TABLE_WORDS in fired
+                }
+                _follow(tainted, plan, own, sources)
+            tainted = {key: taint for key, taint in tainted.items() if key() is not None}
+        with Uninterrupted() if fired else contextlib.nullcontext():
+            if fired:
+                self.device.clear_faults()
+            self.tainted, self.runs, self._slots, self._checks = tainted, [], [], []
 
     def check(self, buffer: Buffer) -> None:
         """Raise IndexError if `buffer` must not be read."""
@@ -149,19 +159,13 @@ class FaultLog:
 
 def _follow(
     tainted: dict[weakref.ref[Buffer], Taint],
-    fired: set[int],
     plan: Plan,
     slots: list[weakref.ref[Buffer]],
-    first: int,
-    checks: list[IndexCheck],
-    thread: int,
+    sources: dict[int, Taint],
 ) -> None:
-    """Pass the taints of a run's inputs, and its own faults, on to its results."""
+    """Pass the taints of a run's inputs, and its own faults in `sources`, on to its results."""
     pairs = zip(plan.inputs, slots, strict=False)
-    sources = {at: tainted[slot] for at, slot in pairs if slot in tainted}
-    for number, (place, check) in enumerate(zip(plan.lineage.checks, checks, strict=True)):
-        if first + number % TABLE_WORDS in fired:
-            sources[plan.scalars[place]] = {Fault(check, thread): Reach.VALUE}
+    sources.update((at, tainted[slot]) for at, slot in pairs if slot in tainted)
     found = spread(plan.lineage, sources) if sources else {}
     for at, slot in plan.results:
         # One fault stands for all from its check, so that a taint does not grow with each step.

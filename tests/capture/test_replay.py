@@ -208,3 +208,25 @@ def history(actions, wrap):
 def test_any_history_of_steps_and_changes_is_that_of_the_plain_function(actions):
     for pair in zip(history(actions, lm.capture), history(actions, lambda f: f), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_gradients_that_nobody_kept_are_those_of_the_latest_call(scaled):
+    def gradients(wrap):
+        lm.random.seed(0)
+        model, scaler = nn.Linear(3, 2), lm.amp.GradScaler(enabled=scaled)
+        optimizer, seen = lm.optim.Adam(model.parameters()), []
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            scaler.scale(model(x).square().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+        for n in range(7):
+            step(lm.full((2, 3), float(n)))
+            seen.append(model.weight.grad.numpy())
+        return seen
+
+    np.testing.assert_allclose(gradients(lm.capture), gradients(lambda f: f), rtol=1e-5)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,12 +76,14 @@ class Recording:
         own = set(enumerate(self.sources))
         self._moving_writes = [(at, x) for at, x in self.writes if (x.slot, at) not in own]
         made = dict(enumerate(self.made, self.conditions.input_count))
-        #: For each `grad` that the plan computes: its owner, its slot and its size.
-        self._new_grads = [
-            (at, output.slot, math.prod(output.shape) * output.dtype.itemsize)
+        #: By slot, each `grad` that the plan computes: its owner, its shape and its dtype.
+        self._new_grads = {
+            output.slot: (at, output.shape, output.dtype)
             for at, new in self.grads
             if new is not None and (output := made.get(new))
-        ]
+            if output.history is None and output.strides is None
+            if output.slot >= len(self.sources)  # or it takes the place of an input
+        }
         self._unshared = [_UNSHARED] * len(self.overwritten) + [1, 1] * len(self._new_grads)
 
     def run(self, inputs: list[Tensor], registers: list[Any]) -> Any:
@@ -96,7 +97,7 @@ class Recording:
         if self.program.before:
             tape.run(self.program.before, registers)
         device = self.device
-        slots, writes = self._launch(inputs, registers) if self.launcher else ([], [])
+        slots, writes, spare = self._launch(inputs, registers) if self.launcher else ([], [], {})
         for at, (slot, shape, dtype, _, _) in writes:
             tensor = inputs[at]
             if tensor._node.value is not slots[slot]:  # or else nothing else holds that node
@@ -107,6 +108,9 @@ class Recording:
             set_history(inputs[at], ending)
         tensors = inputs.copy()
         for slot, shape, dtype, ending, strides in self.made:
+            if slot in spare:  # nobody has kept the old gradient, so it becomes the new one
+                tensors.append(inputs[self._new_grads[slot][0]]._grad)  # type: ignore[arg-type]
+                continue
             tensor = Tensor(Node(_BUFFER, (), shape, dtype, None, slots[slot]), device)
             if strides is not None:
                 tensor = with_strides(tensor, strides)
@@ -127,8 +131,10 @@ class Recording:
             leaves[place] = registers[register]
         return leaves[0] if self.layout is None else trees.unflatten(self.layout, iter(leaves))
 
-    def _launch(self, inputs: list[Tensor], registers: list[Any]) -> tuple[list[Buffer], Writes]:
-        """The plan's slots, and the writes that may not have been made in place."""
+    def _launch(
+        self, inputs: list[Tensor], registers: list[Any]
+    ) -> tuple[list[Buffer], Writes, dict[int, Buffer]]:
+        """The plan's slots, the writes that may not have been in place, and the reused slots."""
         assert self.launcher is not None
         nodes = [tensor._node for tensor in inputs]
         nodes += self.constants
@@ -152,10 +158,9 @@ class Recording:
         ]
         if shared or len(buffers) < len(self.sources):
             x = None
-            return self.launcher.run(
-                self._stored(nodes, inputs, shared), scalars, spare
-            ), self.writes
-        return self.launcher.run(buffers, scalars, spare), self._moving_writes
+            buffers = self._stored(nodes, inputs, shared)
+            return self.launcher.run(buffers, scalars, spare), self.writes, spare
+        return self.launcher.run(buffers, scalars, spare), self._moving_writes, spare
 
     def _survey(self, inputs: list[Tensor], nodes: list[Node]) -> tuple[dict[int, Buffer], bool]:
         """By slot, the buffers of old gradients that the new ones can simply take; and whether
@@ -165,10 +170,11 @@ class Recording:
         held: list[Any] = [nodes[at] for at in self.overwritten if nodes[at].op is _BUFFER]
         if len(held) < len(self.overwritten):
             return spare, True
-        for at, slot, nbytes in self._new_grads:
+        for slot, (at, shape, dtype) in self._new_grads.items():
             grad = inputs[at]._grad
-            if grad is not None and grad._alias is None and (node := grad._node).op is _BUFFER:
-                if node.value.nbytes == nbytes and slot not in spare:
+            if grad is not None and not (grad._alias or grad._history) and grad._grad is None:
+                node = grad._node
+                if node.op is _BUFFER and node.shape == shape and node.dtype is dtype:
                     spare[slot] = node.value
                     held += grad, node
         if not held:
