@@ -51,5 +51,5 @@ def test_the_simulator_sees_both_kinds_of_fault(reports, statement, report):
     source = f"kernel void wrong(global const float* x, global float* y) {{ {body} }}"
     assert report in reports(
         f"wrong = lm.custom_kernel('wrong', ['x'], ['y'], opencl={source!r})\n"
-        "wrong(lm.asarray(np.arange(5.0), device=simulated.simulator())).numpy()"
+        "wrong(lm.asarray(np.arange(5.0), lm.float32, device=simulated.simulator())).numpy()"
     )
