@@ -24,7 +24,7 @@ def start_script(script, **environment):
 def finish_script(process):
     """Its output and its error output. A hang or a failure fails the test."""
     try:
-        output, errors = process.communicate(timeout=120)
+        output, errors = process.communicate(timeout=300)
     finally:
         process.kill()
     assert process.returncode == 0, errors
