@@ -158,8 +158,10 @@ class Recorder:
         found = []
         with lock:
             for tensor in (x.tensor for x in read if x.placeholder.op is Op.BUFFER):
-                if tensor._node.op is Op.VIEW:  # or a reshape would stay one
-                    tensor._node = build.boundary(tensor._node)
+                if (node := tensor._node).op is Op.VIEW:  # a reshape would stay one
+                    stored = build.boundary(node)
+                    if tensor._node is node:  # a signal's handler may have ended the trace
+                        tensor._node = stored
                 if tensor._node.op is not Op.BUFFER:
                     found.append(Tensor(tensor._node, tensor._device))
         return found
