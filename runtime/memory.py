@@ -110,12 +110,13 @@ class Pool:
         size = block_size(nbytes, self._alignment, self._largest)
         block = (self._free.get(size) or self._grow(size)).pop()
         block.slab.used += 1
-        self._in_use += size
-        self._totals.bytes_in_use += size
-        if self._in_use > self._peak:
-            self._peak = self._in_use
-        if self._totals.bytes_in_use > self._totals.peak_bytes:
-            self._totals.peak_bytes = self._totals.bytes_in_use
+        counters = self._totals
+        self._in_use = in_use = self._in_use + size
+        counters.bytes_in_use = total = counters.bytes_in_use + size
+        if in_use > self._peak:
+            self._peak = in_use
+        if total > counters.peak_bytes:
+            counters.peak_bytes = total
         buffer = Buffer(block, nbytes)
         reference = buffer.reference = weakref.ref(buffer, self._on_death)
         self._lent[reference] = block
@@ -125,10 +126,11 @@ class Pool:
         """Take back the blocks of dropped buffers."""
         while self._returned:
             block = self._lent.pop(self._returned.popleft())
-            block.slab.used -= 1
-            self._in_use -= block.size
-            self._totals.bytes_in_use -= block.size
-            self._free.setdefault(block.size, []).append(block)
+            slab, _, size = block
+            slab.used -= 1
+            self._in_use -= size
+            self._totals.bytes_in_use -= size
+            self._free.setdefault(size, []).append(block)
 
     def _grow(self, size: int) -> list[Block]:
         count = max(1, min(self._slab_bytes // size, _BLOCKS_PER_SLAB))

@@ -141,10 +141,12 @@ def _detached_alias(source: Tensor) -> Alias:
             bare = Tensor(base._node, base._device)
             _become(base, Alias(_link_to(bare), None, None, True, False))
             base = bare
-        path = None
-        for view, offsets, _ in steps_from_holder(source):
-            path = Path(view, offsets, path)
-        return Alias(_link_to(base), path, source._alias and source._alias.strides, True, False)
+        path = strides = None
+        if source._alias is not None:
+            strides = source._alias.strides
+            for view, offsets, _ in steps_from_holder(source):
+                path = Path(view, offsets, path)
+        return Alias(_link_to(base), path, strides, True, False)
 
 
 def _become(tensor: Tensor, alias: Alias) -> None:

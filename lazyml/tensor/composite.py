@@ -118,9 +118,10 @@ def composite(function: Function) -> Function:
     @functools.lru_cache(maxsize=1024)
     @_apart
     def trace(device: Device, *signature: Any) -> tuple[_Traced, bool]:
+        triples = zip(signature[::3], signature[1::3], signature[2::3], strict=True)
         arguments = [
-            _placeholder(item[0], item[1], item[2], device) if len(item) == 3 else item[1]
-            for item in signature
+            second if tracked is None else _placeholder(first, second, tracked, device)
+            for first, second, tracked in triples
         ]
         returned = function(*arguments)
         outputs = returned if isinstance(returned, list) else [returned]
@@ -130,16 +131,16 @@ def composite(function: Function) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any) -> Tensor | list[Tensor]:
         tensors, tracking = [], grad_enabled.get()
-        signature: list[tuple[Any, ...]] = []
+        signature: list[Any] = []  # three items for each argument; flat, it is quicker to hash
         for argument in arguments:
             if isinstance(argument, Tensor):
                 # A view's history is only known once it has caught up with its base.
                 node = argument._node if argument._alias is None else argument.node
                 tracked = tracking and argument._history is not None
                 tensors.append(argument)
-                signature.append((node.shape, node.dtype, tracked))
+                signature += node.shape, node.dtype, tracked
             elif tensors and type(argument) in _PLAIN:
-                signature.append((type(argument), argument))
+                signature += type(argument), argument, None
             else:
                 with precision.unchanged():
                     return function(*arguments)
