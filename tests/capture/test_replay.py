@@ -104,7 +104,7 @@ def test_arguments_and_results_may_be_nested_and_hold_arrays(device):
         batch = Batch(np.full(3, n, np.float32), [lm.full(3, 2.0)])
         result = f(batch, extra={"shift": np.float32(n), "name": "a"})
         assert (result["y"].tolist(), result["names"]) == ([3 * n] * 3, ("a", None))
-    assert f.record_count == 1
+    assert f.record_count == 1 and f.replay_count
 
 
 def test_writes_reach_what_it_closes_over_but_not_earlier_expressions(device):

@@ -121,6 +121,8 @@ class Observer:
             module == "logging" and code.co_name in _LOGGING
         ):
             self._skipping = frame, ("return",)
+        elif event == "call" and owner is Owner.USER and self._is_for_device(frame):
+            self._skipping = frame, ("return",)
         elif owner is Owner.PURE or not self._is_for_user(frame):
             pass
         elif module == "logging":
@@ -131,6 +133,11 @@ class Observer:
             self._give_up(f"it calls {function.__qualname__}", self._caller(frame))
         elif function is print or function.__module__ == "_warnings":
             self._skipping = frame, ("c_return", "c_exception")
+
+    def _is_for_device(self, frame: FrameType) -> bool:
+        """Whether a back end has called it. An upload goes through its driver's Python package."""
+        caller = self._caller(frame.f_back or frame)
+        return str(caller.f_globals.get("__name__")).startswith("lazyml.runtime.")
 
     def _is_for_user(self, frame: FrameType) -> bool:
         caller = self._caller(frame)
