@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def device(request):
 def vulkan():
     with lm.default_device(require("vulkan")) as chosen:
         yield chosen
+
+
+@pytest.fixture
+def interruptible():
+    """A background job inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -133,6 +133,7 @@ def _lock_is_free():
     return found[0]
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("earlier_calls", [0, 1])
 def test_ctrl_c_anywhere_in_a_trace_is_raised_and_leaves_nothing_open(earlier_calls):
     """Another profiler, to which the trace's passes its events, sends the signal."""

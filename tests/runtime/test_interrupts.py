@@ -12,13 +12,7 @@ import pytest
 import lazyml as lm
 from lazyml.tensor import precision
 
-
-@pytest.fixture(autouse=True)
-def default_handler():
-    """A background job inherits an ignored SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
+pytestmark = pytest.mark.usefixtures("interruptible")
 
 
 def interrupted(action, point):
