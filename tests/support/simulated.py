@@ -47,7 +47,7 @@ WORK = {
 def simulator():
     """Changes the process: every buffer gets an allocation of its own, with nothing to spare."""
     os.cpu_count = lambda: 1  # Oclgrind cannot compile in several threads
-    memory._rounded = lambda nbytes, alignment, largest: -(-nbytes // 4) * 4 or 4
+    memory.block_size = lambda nbytes, alignment, largest: -(-nbytes // 4) * 4 or 4
     device = lm.get_device("opencl")
     assert "Oclgrind" in device.info.model
     device.pool._slab_bytes = 0
