@@ -10,9 +10,8 @@ from pathlib import Path
 
 from lazyml.runtime.device import Device
 from lazyml.runtime.host_steps import on_host
-from lazyml.runtime.memory import block_size
+from lazyml.runtime.memory import block_size, bytes_in_use
 from lazyml.runtime.progress import with_progress
-from lazyml.runtime.workloads import bytes_in_use
 from lazyml.schedule.export import LaunchSize, Record, plan_record, to_dot
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Plan

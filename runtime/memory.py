@@ -167,5 +167,12 @@ def pools() -> list[Pool]:
     return list(_pools)
 
 
+def bytes_in_use() -> int:
+    """On all devices, less the buffers that have been dropped. The caller holds the lock."""
+    for pool in pools():
+        pool.collect()
+    return totals.bytes_in_use
+
+
 def forget_pool(pool: Pool) -> None:
     _pools.discard(pool)

@@ -10,10 +10,9 @@ from lazyml.ir.dtypes import Number
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device, Executable
 from lazyml.runtime.host_steps import InterruptedPlan
-from lazyml.runtime.memory import Buffer
+from lazyml.runtime.memory import Buffer, bytes_in_use
 from lazyml.runtime.rehearsal import rehearse
 from lazyml.runtime.stopwatch import stopwatch
-from lazyml.runtime.workloads import bytes_in_use
 from lazyml.schedule.cost import bytes_moved
 from lazyml.schedule.plan import Plan, Step
 

@@ -14,16 +14,10 @@ from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Node, Op
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device, Executable
-from lazyml.runtime.memory import Buffer, pools
+from lazyml.runtime.memory import Buffer, bytes_in_use
 from lazyml.schedule.plan import Plan
 from lazyml.schedule.scheduler import make_plan
 from lazyml.schedule.snapshot import take_snapshot
-
-
-def bytes_in_use() -> int:
-    for pool in pools():
-        pool.collect()
-    return totals.bytes_in_use
 
 
 @contextlib.contextmanager

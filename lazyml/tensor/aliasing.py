@@ -81,8 +81,7 @@ def _known_link(base: Tensor) -> Link | None:
 
 
 def _link_to(base: Tensor) -> Link:
-    link = None if base._link is None else base._link()
-    if link is None:
+    if (link := _known_link(base)) is None:
         link = Link(base)
         base._link = weakref.ref(link)
     return link

@@ -9,7 +9,7 @@ from lazyml.ir.node import Node
 from lazyml.runtime.counters import Stats, totals
 from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
-from lazyml.runtime.memory import pools
+from lazyml.runtime.memory import bytes_in_use, pools
 from lazyml.runtime.plan_cache import plan_cache
 from lazyml.runtime.registry import opened_devices
 from lazyml.tensor.realize import realize_nodes
@@ -50,9 +50,7 @@ def empty_cache() -> None:
 def stats() -> Stats:
     """A snapshot of the counters, which cover all devices since the process began."""
     with lock:
-        for pool in pools():
-            pool.collect()
-        return dataclasses.replace(totals)
+        return dataclasses.replace(totals, bytes_in_use=bytes_in_use())
 
 
 def reset_peak_bytes() -> None:

@@ -25,7 +25,7 @@ from lazyml.ir.node import Node, Op, has_several_results
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device
 from lazyml.runtime.lock import lock
-from lazyml.runtime.memory import pools
+from lazyml.runtime.memory import bytes_in_use
 from lazyml.schedule.snapshot import take_snapshot
 from lazyml.tensor import tracing
 from lazyml.tensor.expiry import expire_history
@@ -107,13 +107,13 @@ class Backlog:
         self.due = self._length
 
     def _review_memory(self) -> None:
-        in_use = _bytes_in_use()
+        in_use = bytes_in_use()
         growth = min(_GROWTH_BYTES, self._device.info.memory_bytes // 16 or _GROWTH_BYTES)
         if in_use > self.high:
             expire_history(least_bytes=growth // 4)
             self._prune()
             self._run(self._older + self.recent, 0, least_freed=growth // 4)
-            in_use = _bytes_in_use()
+            in_use = bytes_in_use()
         elif in_use >= self.low:
             return
         if memory := self._device.info.memory_bytes:
@@ -142,12 +142,6 @@ class _Backlogs(dict[Device, Backlog]):
 
 
 backlogs = _Backlogs()
-
-
-def _bytes_in_use() -> int:
-    for pool in pools():
-        pool.collect()
-    return totals.bytes_in_use
 
 
 def _still_pending(references: References) -> References:
