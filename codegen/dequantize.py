@@ -15,7 +15,7 @@ from lazyml.codegen import storage
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Value
 from lazyml.ir import dtypes
-from lazyml.ir.blocks import Field, FieldName
+from lazyml.ir.blocks import FieldName, Plane
 from lazyml.ir.index import Index
 from lazyml.ir.node import Node, Op
 
@@ -61,10 +61,11 @@ class Element:
         conditions: Sequence[Index] = (),
     ) -> None:
         self._builder, self._node, self._position = builder, node, position
-        self._entries = {
-            field.name: _entry(builder, node.inputs[0], field, start, position, conditions, width)
-            for field, start in node.arg.planes(node.size)[0].items()
-        }
+        self._entries: dict[FieldName, _Entry] = {}
+        for plane, start in node.arg.planes(node.size)[0].items():
+            word, shift = _find(builder, node.inputs[0], plane, start, position, conditions, width)
+            for at, field in enumerate(plane.fields):
+                self._entries[field.name] = _Entry(word, shift + at * field.bits, field.bits)
 
     def value(self) -> Value:
         """The whole of it, rounded to its dtype."""
@@ -75,9 +76,12 @@ class Element:
             # All that it loses is the sign of a zero.
             raised = steps * (scale * (_SPARE_DIGITS + 1))
             return builder.fma(steps, scale * -_SPARE_DIGITS, raised).named("decoded")
-        offset = self.offset()
-        value = steps * scale if offset is None else builder.fma(steps, scale, offset)
-        return storage.normalise(value, dtype).named("decoded")
+        return storage.normalise(self.scaled(steps), dtype).named("decoded")
+
+    def scaled(self, steps: Value) -> Value:
+        """The whole of it in float32, given its steps."""
+        scale, offset = self.scale(), self.offset()
+        return steps * scale if offset is None else self._builder.fma(steps, scale, offset)
 
     def code(self) -> Value:
         return self._code().bits
@@ -112,13 +116,10 @@ class Element:
         low, high = self._entries["low"], self._entries.get("high")
         if high is None:
             return low
-        spread = high.word & (1 << CODES * high.length) - 1
-        for count in (4, 2, 1):  # until its entries are as far apart as the low ones
-            kept = _ones(count * high.length, count * low.length, CODES // count)
-            spread = (spread | spread << count * (low.length - high.length)) & kept
         first = _ones(low.length, 2 * low.length, CODES // 2)
-        even = low.word & first | (spread & first) << low.length
-        odd = low.word >> low.length & first | spread & first << low.length
+        second = first ^ 0xFFFFFFFF  # the bits that it brings from other codes are masked later
+        even = low.word & first | high.word << low.length & second
+        odd = low.word >> low.length & first | high.word & second
         builder, place = self._builder, self._builder.index(self._position % CODES)
         word = builder.select((place & 1).equals(0), even, odd)
         return _Entry(word, (place >> 1) * (2 * low.length), low.length + high.length)
@@ -157,23 +158,25 @@ def _power_of_two(exponent: Value) -> Value:
     return bits.bitcast(dtypes.float32)
 
 
-def _entry(
+def _find(
     builder: KernelBuilder,
     words: Node,
-    field: Field,
+    plane: Plane,
     start: int,
     position: Index,
     conditions: Sequence[Index],
     width: int,
-) -> _Entry:
-    """Load the word that holds an element's bits of `field`, whose plane is at word `start`."""
-    per_word = 32 // field.bits
-    number = position // field.span
+) -> tuple[Value, Value]:
+    """Load the word with an element's entry in the plane at word `start`, and find the entry."""
+    per_word, (runs, run) = 32 // plane.bits, plane.word_shape
+    number, spacing = position // plane.span, runs * plane.bits
     # As many words at once as the lanes span. Planes are padded, so the load stays inside.
-    count = next(n for n in (4, 2, 1) if n == 1 or n * per_word * field.span <= width)
+    count = next(n for n in (4, 2, 1) if n == 1 or n * per_word * plane.span <= width)
     first = builder.safe_index(number // (per_word * count) + start // count, conditions)
-    loaded = builder.load(builder.inputs[words.arg], first, count).named(f"{field.name}_words")
+    loaded = builder.load(builder.inputs[words.arg], first, count)
+    loaded.named(f"{plane.fields[0].name}_words")
     word = builder.lane(loaded, builder.index(number // per_word % count)) if count > 1 else loaded
     if per_word > CODES:  # one shift for eight codes leaves each lane's own a constant
-        word >>= builder.index(number % per_word // CODES) * (CODES * field.bits)
-    return _Entry(word, builder.index(number % min(per_word, CODES)) * field.bits, field.bits)
+        which, eighth = builder.index(number // run % runs), builder.index(number % run // CODES)
+        word >>= which * plane.bits + eighth * (CODES * spacing)
+    return word, builder.index(number % min(run, CODES)) * spacing

@@ -1,8 +1,9 @@
 """ggml's block formats for quantised weights, and their layout in device memory.
 
 ggml interleaves scales and codes in blocks of 18, 34 or 210 bytes, which rules out aligned loads.
-Here each field is stored contiguously, in element order, as a *plane*. One buffer of 32-bit words
-holds the planes one after another. An element's value, in float32, is
+Here each field is stored contiguously, in element order, as a *plane*. An offset lies beside its
+scale, so that one load brings both. One buffer of 32-bit words holds the planes one after another.
+An element's value, in float32, is
 
     scale * group_scale * steps + offset * group_offset
 
@@ -14,6 +15,7 @@ Files and pickles hold ggml's bytes, so this layout is free to change.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +30,14 @@ Fields = dict[FieldName, Array]
 
 #: Planes start at multiples of this many words, the widest load.
 _ALIGNMENT = 4
+#: The fields of each plane, of which a format has some.
+_PLANES: tuple[tuple[FieldName, ...], ...] = (
+    ("low",),
+    ("high",),
+    ("scale", "offset"),
+    ("exponent",),
+    ("group_scale", "group_offset"),
+)
 
 
 class Field(NamedTuple):
@@ -44,6 +54,28 @@ class Field(NamedTuple):
     span: int
 
 
+class Plane(NamedTuple):
+    """Fields of one size whose entries take turns."""
+
+    fields: tuple[Field, ...]
+    #: How many runs of a word's entries take turns. High bits have a run for each word of low bits,
+    #: so that one shift lines them up with those.
+    runs: int = 1
+
+    @property
+    def bits(self) -> int:
+        return sum(field.bits for field in self.fields)
+
+    @property
+    def span(self) -> int:
+        return self.fields[0].span
+
+    @property
+    def word_shape(self) -> tuple[int, int]:
+        """A word's entries in element order, as runs. They are stored transposed."""
+        return self.runs, 32 // self.bits // self.runs
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class BlockFormat:
     """A quantisation format, such as Q4_0: its block size and its fields."""
@@ -58,12 +90,21 @@ class BlockFormat:
     #: If the steps are not evenly spaced, those of each code. They fit in int8.
     code_book: tuple[int, ...] = ()
 
-    def planes(self, size: int) -> tuple[dict[Field, int], int]:
-        """The first word of each field in a tensor of `size` elements, and the number of words."""
+    @functools.cached_property
+    def layout(self) -> tuple[Plane, ...]:
+        named, low = {field.name: field for field in self.fields}, self.fields[0]
+        return tuple(
+            Plane(fields, low.bits // fields[0].bits if names == ("high",) else 1)
+            for names in _PLANES
+            if (fields := tuple(named[name] for name in names if name in named))
+        )
+
+    def planes(self, size: int) -> tuple[dict[Plane, int], int]:
+        """The first word of each plane in a tensor of `size` elements, and the number of words."""
         starts, words = {}, 0
-        for field in self.fields:
-            starts[field] = words
-            bits = ceil_div(size, field.span) * field.bits
+        for plane in self.layout:
+            starts[plane] = words
+            bits = ceil_div(size, plane.span) * plane.bits
             words += round_up(ceil_div(bits, 32), _ALIGNMENT)
         return starts, words
 
@@ -71,20 +112,24 @@ class BlockFormat:
         """The device's words for a tensor's fields."""
         starts, count = self.planes(fields["low"].size)
         data = np.zeros(4 * count, np.uint8)
-        for field, start in starts.items():
-            plane = _packed(np.ascontiguousarray(fields[field.name]).reshape(-1), field.bits)
-            data[4 * start :][: plane.size] = plane
+        for plane, start in starts.items():
+            entries = np.stack([fields[field.name].reshape(-1) for field in plane.fields], -1)
+            if plane.runs > 1:
+                entries = entries.reshape(-1, *plane.word_shape).swapaxes(1, 2)
+            packed = _packed(entries.reshape(-1), plane.fields[0].bits)
+            data[4 * start :][: packed.size] = packed
         return data.view(np.uint32)
 
     def unpack(self, words: Array, size: int) -> Fields:
         """The inverse of `pack`, for a tensor of `size` elements."""
         fields = {}
-        for field, start in self.planes(size)[0].items():
-            plane = words[start:].view(np.uint8)[: size // field.span * field.bits // 8]
-            if field.bits < 8:
-                shifts, mask = range(0, 8, field.bits), (1 << field.bits) - 1
-                plane = np.stack([plane >> shift & mask for shift in shifts], -1).reshape(-1)
-            fields[field.name] = plane.view(np.uint16) if field.bits == 16 else plane
+        for plane, start in self.planes(size)[0].items():
+            packed = words[start:].view(np.uint8)[: size // plane.span * plane.bits // 8]
+            entries = _unpacked(packed, plane.fields[0].bits)
+            if plane.runs > 1:
+                entries = entries.reshape(-1, *plane.word_shape[::-1]).swapaxes(1, 2).reshape(-1)
+            for at, field in enumerate(plane.fields):
+                fields[field.name] = np.ascontiguousarray(entries[at :: len(plane.fields)])
         return fields
 
     def __repr__(self) -> str:
@@ -97,6 +142,13 @@ def _packed(entries: Array, bits: int) -> Array:
         pairs = entries.view(np.uint16)
         entries, bits = (pairs | pairs >> 8 - bits).astype(np.uint8), 2 * bits
     return entries.view(np.uint8)
+
+
+def _unpacked(data: Array, bits: int) -> Array:
+    if bits >= 8:
+        return data.view(f"u{bits // 8}")
+    shifts, mask = range(0, 8, bits), (1 << bits) - 1
+    return np.stack([data >> shift & mask for shift in shifts], -1).reshape(-1)
 
 
 _TWO_BITS, _NIBBLE, _HIGH_BIT = Field("low", 2, 1), Field("low", 4, 1), Field("high", 1, 1)

@@ -5,17 +5,29 @@ from __future__ import annotations
 import functools
 
 from lazyml.ir import build, dtypes
-from lazyml.ir.blocks import BlockFormat, Field
+from lazyml.ir.blocks import BlockFormat, Field, Plane
 from lazyml.ir.ggml import LAYOUTS, Stripes
 from lazyml.ir.node import Composite, Node, Op
 
 
 @functools.cache
 def repacking(format: BlockFormat, count: int) -> Composite:
-    """From the bytes of `count` blocks, a multiple of 4, to the words of each field's plane."""
+    """From the bytes of `count` blocks, a multiple of 4, to the words of each plane."""
     rows = Node(Op.BUFFER, (), (count, format.block_bytes), dtypes.uint8)
-    planes = [_packed(_entries(format, field, rows), field.bits) for field in format.fields]
+    planes = [_words(format, plane, rows) for plane in format.layout]
     return Composite(f"repack_{format}", (rows,), tuple(planes))
+
+
+def _words(format: BlockFormat, plane: Plane, rows: Node) -> Node:
+    entries, *others = (_entries(format, field, rows) for field in plane.fields)
+    for second in others:
+        second = build.apply("left_shift", second, plane.fields[0].bits)
+        entries = build.apply("bitwise_or", entries, second)
+    step, count = plane.runs * plane.bits, entries.size * plane.bits // 32
+    starts = build.reshape(_arange(range(0, step, plane.bits)), (plane.runs, 1))
+    shifts = build.apply("add", starts, _arange(range(0, 32, step)))
+    placed = build.apply("left_shift", build.reshape(entries, (count, *plane.word_shape)), shifts)
+    return build.reshape(build.reduce(placed, "add", [1, 2]), (count,))
 
 
 def _entries(format: BlockFormat, field: Field, rows: Node) -> Node:
@@ -43,13 +55,6 @@ def _bits(stripes: Stripes, rows: Node) -> Node:
     if place:
         found = build.apply("left_shift", found, place)
     return build.reshape(found, (count, found.size // count))
-
-
-def _packed(entries: Node, bits: int) -> Node:
-    shifts = range(0, 32, bits)
-    rows = build.reshape(entries, (entries.size // len(shifts), len(shifts)))
-    words = build.reduce(build.apply("left_shift", rows, _arange(shifts)), "add", [1])
-    return build.reshape(words, rows.shape[:1])
 
 
 def _arange(numbers: range) -> Node:

@@ -79,7 +79,7 @@ def _planes(blocks: ggml.Blocks, device: Device) -> Node:
     rows = blocks.data.reshape(-1, format.block_bytes)
     for first, piece in filling.pieces(rows, format.block_size):
         size = len(piece) * format.block_size
-        places = [start + first // f.span * f.bits // 32 for f, start in starts.items()]
+        places = [start + first // plane.span * plane.bits // 32 for plane, start in starts.items()]
         if filling.has_kernels(device, size):
             words.write(dict(zip(places, _repacked(format, piece, device), strict=True)))
         else:

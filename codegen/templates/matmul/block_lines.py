@@ -38,6 +38,12 @@ def has_block_lines(product: Product, matrix: Factor, width: int) -> bool:
     )
 
 
+def element_of(product: Product, matrix: Factor, line: Index, depth: Index, width: int) -> Element:
+    """An element of a matrix that `has_block_lines`. Making it starts the loads of its whole run."""
+    node, at, _ = trace_views(matrix.node, matrix.at(product.batch, line, depth))
+    return Element(product.builder, node, ravel(at, node.shape), width)
+
+
 class BlockLines:
     """A matrix that `has_block_lines`, of which a thread takes `width` elements at a time."""
 
@@ -62,9 +68,7 @@ class BlockLines:
             builder.barrier()
 
     def element(self, line: Index, depth: Index) -> Element:
-        """Making one starts the loads of its whole run."""
-        _, at, _ = trace_views(self.matrix.node, self.matrix.at(self.product.batch, line, depth))
-        return Element(self.builder, self.node, ravel(at, self.node.shape), self.width)
+        return element_of(self.product, self.matrix, line, depth, self.width)
 
     def add_products(self, total: Value, line: Index, first: Index, vector: Memory) -> Value:
         """`total`, plus the products of `vector` with a line's run from the depth `first`."""

@@ -6,10 +6,11 @@ loads it, so the operand can be any view, such as the patches of a convolution.
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazyml.codegen import storage
 from lazyml.codegen.evaluate import LANE, Address, Coordinates, vector_position
@@ -76,7 +77,7 @@ class SlabShape(NamedTuple):
         return self.lines * self.pitch // RUN
 
 
-class Slab:
+class Slab(abc.ABC):
     """Moves one operand's slabs from its buffer to shared memory, and from there into tiles."""
 
     def __init__(
@@ -92,10 +93,38 @@ class Slab:
         """`tile` is the slab's extent and depth. Its buffers start at run `start` of `shared`."""
         self.builder = product.builder
         self.product, self.factor, self.first, self.tile = product, factor, first, tile
-        self.shared, self.start = shared, start
+        self.threads, self.shared, self.start = threads, shared, start
         self.along_depth = factor.runs_along_depth
         shape = SlabShape.of(factor, *tile)
-        (self.lines, length), self.pitch, self.runs = shape, shape.pitch, shape.runs
+        (self.lines, self.length), self.pitch, self.runs = shape, shape.pitch, shape.runs
+
+    @abc.abstractmethod
+    def fetch(self, first_depth: Operand) -> None:
+        """Start loading a step's slab into registers."""
+
+    @abc.abstractmethod
+    def stage(self, copy: Operand) -> None:
+        """Move what was fetched into one of the slab's buffers."""
+
+    def read(self, type: Tile, copy: Operand, outer: Value, depth: Value) -> Value:
+        """Load a tile from one of the slab's buffers."""
+        line, start = (outer, depth) if self.along_depth else (depth, outer)
+        offset = (copy * self.lines + line) * self.pitch + start + self.start * RUN
+        transposed = self.along_depth != self.factor.is_left
+        placement = Placement(offset, self.builder.coerce(self.pitch), transposed)
+        return self.builder.tile_load(type, self.shared, placement)
+
+    def _run(self, copy: Operand, line: Value, run: Value) -> Value:
+        """The index in the shared array, in runs, of a run of one of the slab's buffers."""
+        return (copy * self.lines + line) * (self.pitch // RUN) + run + self.start
+
+
+class PlainSlab(Slab):
+    """The slabs of any operand."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        product, factor, length, threads = self.product, self.factor, self.length, self.threads
         #: The threads form a patch, so a thread's runs lie at fixed distances from its first.
         self.across = math.gcd(length // RUN, threads)
         self.down, self.spans = threads // self.across, length // RUN // self.across
@@ -139,7 +168,6 @@ class Slab:
                 yield load, line, run
 
     def fetch(self, first_depth: Operand) -> None:
-        """Start loading a step's runs into registers."""
         builder, lanes = self.builder, self.fetched.lanes
         with self._share() as (load, line, run):
             for part in range(4 // lanes):
@@ -163,7 +191,6 @@ class Slab:
                 builder.store(self.fetched, slot, storage.pack_vector(elements, self.product.dtype))
 
     def stage(self, copy: Operand) -> None:
-        """Move what was fetched into shared memory."""
         builder, lanes = self.builder, self.fetched.lanes
         with self._share() as (load, line, run):
             count = 4 // lanes
@@ -184,18 +211,6 @@ class Slab:
             else:
                 where = builder.select(inside, where, 0)
             builder.emit(Copy(self.shared, self._run(copy, line, run), buffer, where, inside))
-
-    def read(self, type: Tile, copy: Operand, outer: Value, depth: Value) -> Value:
-        """Load a tile from one of the slab's buffers."""
-        line, start = (outer, depth) if self.along_depth else (depth, outer)
-        offset = (copy * self.lines + line) * self.pitch + start + self.start * RUN
-        transposed = self.along_depth != self.factor.is_left
-        placement = Placement(offset, self.builder.coerce(self.pitch), transposed)
-        return self.builder.tile_load(type, self.shared, placement)
-
-    def _run(self, copy: Operand, line: Value, run: Value) -> Value:
-        """The index in the shared array, in runs, of a run of one of the slab's buffers."""
-        return (copy * self.lines + line) * (self.pitch // RUN) + run + self.start
 
     def _place(self, line: Value, start: Value, first_depth: Operand) -> tuple[Value, Value]:
         """The outer coordinate and the depth, in the operand, of an element of the slab."""

@@ -16,8 +16,10 @@ from lazyml.codegen.kernel_ir.program import AwaitCopies, CommitCopies, Placemen
 from lazyml.codegen.kernel_ir.types import Tile
 from lazyml.codegen.storage import narrowed
 from lazyml.codegen.templates.matmul import tile_epilogue
-from lazyml.codegen.templates.matmul.product import Product
-from lazyml.codegen.templates.matmul.slabs import Slab, SlabShape, whole_width
+from lazyml.codegen.templates.matmul.block_lines import has_block_lines
+from lazyml.codegen.templates.matmul.block_slabs import GROUP, BlockSlab
+from lazyml.codegen.templates.matmul.product import Factor, Product
+from lazyml.codegen.templates.matmul.slabs import PlainSlab, Slab, SlabShape, whole_width
 from lazyml.codegen.templates.matmul.tile_epilogue import SharedSums
 from lazyml.codegen.templates.vectors import RUN
 from lazyml.ir import dtypes
@@ -172,9 +174,14 @@ def build(product: Product, tiling: Tiling) -> None:
     corner = product.launch_tiles(tiling.rows, tiling.columns, threads)
     words = _shared_bytes(product, tiling, unit) // 4
     shared = builder.shared("slabs", dtypes.uint32, words, lanes=4)
-    left = Slab(product, product.left, corner[0], (tiling.rows, tiling.depth), threads, shared, 0)
-    tile, start = (tiling.columns, tiling.depth), tiling.buffers * left.runs
-    right = Slab(product, product.right, corner[1], tile, threads, shared, start)
+
+    def slab(factor: Factor, side: int, start: int) -> Slab:
+        has_groups = tiling.depth % GROUP == 0 and has_block_lines(product, factor, GROUP)
+        tile, kind = (tiling[side], tiling.depth), BlockSlab if has_groups else PlainSlab
+        return kind(product, factor, corner[side], tile, threads, shared, start)
+
+    left = slab(product.left, 0, 0)
+    right = slab(product.right, 1, tiling.buffers * left.runs)
 
     down = tiling.rows // tiling.subgroups_down // unit.rows
     across = tiling.columns // tiling.subgroups_across // unit.columns
@@ -268,6 +275,7 @@ def _copy_ahead(
     def start(step: Value) -> None:
         with builder.when(step < count):
             for slab in slabs:
+                assert isinstance(slab, PlainSlab)
                 slab.copy(step * tiling.depth, step % tiling.buffers)
         builder.emit(CommitCopies())  # even if it is empty, so that batches can be counted
 

@@ -14,6 +14,7 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.ir.sizes import round_up
 from lazyml.schedule.node_kinds import quantized_source
+from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
 _LOAD_BYTES = 16
 #: An extent that needs padding is rounded up to this, the depth of one step of a matmul's loop.
@@ -21,6 +22,8 @@ _PADDED_TO = 64
 #: The copies pay when each element is used about this often, by matrix units or without them.
 _MIN_EXTENT = 128
 _MIN_PLAIN_EXTENT = 512
+_MIN_TILE_ROWS = 2
+_MIN_TILE_MATRIX = 1 << 20
 
 
 def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node], Node]) -> Node:
@@ -28,6 +31,10 @@ def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node],
     left, right, *choices = node.inputs
     rows, columns = node.shape[-2:]
     extents = (rows, left.shape[-1], columns)
+    if _wants_tiles(node, capabilities):
+        rank, taller = len(node.shape), MAX_VECTOR_ROWS + 1
+        left = build.pad(left, rank - 2, 0, taller - rows)
+        return build.narrow(then(build.matmul(left, right, node.dtype)), rank - 2, 0, rows)
     least = _MIN_EXTENT if capabilities.matrix_unit(left.dtype) else _MIN_PLAIN_EXTENT
     if min(extents) < least or choices:  # a copy would read the matrices that are not chosen
         return then(node)
@@ -44,6 +51,16 @@ def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node],
     left, right = _padded(left, more_rows, more_depth), _padded(right, more_depth, more_columns)
     product, rank = then(build.matmul(left, right, node.dtype)), len(node.shape)
     return build.narrow(build.narrow(product, rank - 2, 0, rows), rank - 1, 0, columns)
+
+
+def _wants_tiles(node: Node, capabilities: Capabilities) -> bool:
+    left, right, *choices = node.inputs
+    return (
+        _MIN_TILE_ROWS <= node.shape[-2] <= MAX_VECTOR_ROWS < node.shape[-1]
+        and capabilities.matrix_unit(left.dtype) is not None
+        and right.size >= _MIN_TILE_MATRIX
+        and not choices
+    )
 
 
 def _stored(matrix: Node) -> Node:

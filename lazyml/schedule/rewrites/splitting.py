@@ -6,6 +6,7 @@ Each stage is an ordinary node, so it fuses with its neighbours like any other.
 
 from __future__ import annotations
 
+import functools
 import math
 
 from lazyml.ir import build, dtypes
@@ -27,6 +28,8 @@ _LONG_COLUMN = 1 << 9
 _LONGEST_COLUMN = 1 << 13
 #: The elements that one thread scans.
 _SCAN_BLOCK = 64
+#: So many pieces of a product are added by elementwise work, which fuses with whatever reads it.
+_FEW_PIECES = 8
 
 
 def split(node: Node, capabilities: Capabilities) -> Node:
@@ -152,8 +155,13 @@ def _split_depth(node: Node, capabilities: Capabilities) -> Node:
     if pieces < 2:
         return node
     axis = len(batch)
-    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule=32), axis, axis + 1)
-    right = _cut(right, axis, pieces, 0, granule=32)
+    granule = 256 if depth % 256 == 0 and depth >= 512 * pieces else 32
+    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule), axis, axis + 1)
+    right = _cut(right, axis, pieces, 0, granule)
     partial = build.matmul(left, right, dtypes.accumulator(node.dtype), *choices)
-    summed = _split_reduction(build.reduce(partial, "add", [axis]), capabilities)
+    if (count := partial.shape[axis]) <= _FEW_PIECES:
+        terms = (build.narrow(partial, axis, piece, 1) for piece in range(count))
+        summed = functools.reduce(functools.partial(build.elementwise, "add"), terms)
+    else:
+        summed = _split_reduction(build.reduce(partial, "add", [axis]), capabilities)
     return build.cast(build.reshape(summed, node.shape), node.dtype)

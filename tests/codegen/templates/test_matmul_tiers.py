@@ -9,7 +9,8 @@ import torch
 import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.codegen.templates.matmul import subgroup
-from tests.support.devices import BACKENDS, require, variant
+from tests.support.blocks import decoded, random_blocks
+from tests.support.devices import BACKENDS, reopened, require, variant
 
 WITHOUT = {
     "narrowing": {},
@@ -165,3 +166,23 @@ def test_sizes_as_arguments(dtype, rng):
     for rows in range(41, 61):
         check_epilogue(rng, dtype, (rows, 136, 72))
     assert lm.stats().kernels_compiled - before <= 8
+
+
+@pytest.mark.parametrize(
+    ("format", "shape"), [("Q4_K", (9, 512, 40)), ("Q6_K", (33, 256, 75)), ("Q5_0", (20, 96, 24))]
+)
+def test_quantised_weights_are_decoded_a_group_at_a_time(backend, rng, monkeypatch, format, shape):
+    """Unit vectors pick the weights, which must be those of `dequantize` to the bit."""
+    if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
+        pytest.skip("the device has no matrix units")
+    rows, depth, columns = shape
+    tiling = subgroup.Tiling(2 * unit.rows, 6 * unit.columns, 64, 1, 2, buffers=1 + rows % 2)
+    monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
+    data, picked = random_blocks(rng, format, (columns, depth)), rng.integers(depth, size=rows)
+    plain = decoded(data, format).astype(np.float16)
+    with lm.default_device(reopened(backend)):
+        weight = lm.from_blocks(data, format, lm.float16)
+        found = lm.asarray(np.eye(depth, dtype=np.float16)[picked]) @ weight.T
+        np.testing.assert_array_equal(found.numpy(), plain.T[picked])
+        x, plain_x = operand(rng, lm.float16, depth, rows)
+        assert_close(weight @ x, plain @ plain_x, depth)
