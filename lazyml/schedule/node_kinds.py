@@ -5,6 +5,7 @@ Every stage of the scheduler asks here, and so does the code generator, so that 
 
 from __future__ import annotations
 
+from lazyml.ir.build import is_view
 from lazyml.ir.node import Node, Op, under_reshapes
 
 #: Kinds that can be inlined: their value at one coordinate is an expression of their inputs.
@@ -42,6 +43,13 @@ def quantized_source(operand: Node) -> Node | None:
     while operand.op is Op.VIEW or (operand.op is Op.ELEMENTWISE and operand.arg == "cast"):
         operand = operand.inputs[0]
     return operand if operand.op is Op.DEQUANTIZE else None
+
+
+def is_transposed(matrix: Node) -> bool:
+    """Whether a matrix is a view that swaps the last two axes."""
+    rank = len(matrix.shape)
+    swap = (*range(rank - 2), rank - 1, rank - 2)
+    return is_view(matrix, "permute") and matrix.arg.parameters == swap
 
 
 def is_widening_cast(node: Node) -> bool:

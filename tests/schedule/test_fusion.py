@@ -106,9 +106,9 @@ def test_a_tile_for_each_compute_unit_is_halved_only_if_very_deep(columns, depth
 
 
 def test_independent_products_start_deepest_first():
-    gradient, x, w = tensors((1024, 64), (1024, 96), (64, 96))
+    gradient, x, w = tensors((1024, 80), (1024, 96), (80, 96))
     plan = schedule(gradient.sum(1), gradient @ w, gradient.T @ x)
-    assert [kernel.shapes for kernel in plan.kernels] == [[(64, 96)], [(1024, 96)], [(1024, 1)]]
+    assert [kernel.shapes for kernel in plan.kernels] == [[(80, 96)], [(1024, 96)], [(1024, 1)]]
     assert not any(step.barrier for step in plan.plan.steps)
 
 

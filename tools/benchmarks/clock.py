@@ -45,3 +45,8 @@ def seconds(run: Callable[[], Any], wait: Callable[[], None], calls: int, warm_u
 
 def time_ours(run: Callable[[], Any], calls: int = 20, warm_up: float = WARM_UP_SECONDS) -> float:
     return seconds(run, lm.synchronize, calls, warm_up)
+
+
+def keeping_bytecode(folder: str) -> dict[str, str]:
+    """The variables with which a new Python finds bytecode, as it does after `pip install`."""
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}

@@ -15,6 +15,7 @@ from collections.abc import Callable
 import numpy as np
 
 import lazyml as lm
+from tools.benchmarks.clock import keeping_bytecode
 
 _IMPORT = (
     "import numpy, time; t = time.perf_counter(); import lazyml; print(time.perf_counter() - t)"
@@ -39,9 +40,8 @@ def _timed(run: Callable[[], object]) -> float:
 
 
 def _import_seconds() -> float:
-    """With bytecode, as `pip` leaves a package. Compiling the sources takes far longer."""
     with tempfile.TemporaryDirectory() as bytecode:
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        environment = os.environ | keeping_bytecode(bytecode)
 
         def run() -> float:
             return float(subprocess.check_output([sys.executable, "-c", _IMPORT], env=environment))

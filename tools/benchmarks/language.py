@@ -17,7 +17,7 @@ import numpy as np
 import lazyml as lm
 from lazyml.models import LanguageModel
 from tools.benchmarks import llama_files
-from tools.benchmarks.clock import Result
+from tools.benchmarks.clock import Result, keeping_bytecode
 from tools.benchmarks.llama_cpp import RUNS, LlamaCpp, output_of
 
 #: Prompts are made of the first tokens, and the first logits are compared with NumPy's.
@@ -107,8 +107,9 @@ def _ours(path: Path, row: Row) -> float:
     lm.empty_cache()
     prompt = "1" * (row.prompt - 1)  # a token each, after the start token
     command = ("-m", "lazyml", "generate", path, prompt, "-n", 1, "--device", lm.get_device())
-    settings = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return _median_seconds(lambda: output_of(sys.executable, *command, environment=settings), 1)
+    with tempfile.TemporaryDirectory() as bytecode:
+        settings = {"PYTHONPATH": os.pathsep.join(sys.path), **keeping_bytecode(bytecode)}
+        return _median_seconds(lambda: output_of(sys.executable, *command, environment=settings), 1)
 
 
 def _theirs(peer: LlamaCpp, path: Path, row: Row) -> float:

@@ -49,16 +49,23 @@ def choose(problem: Problem, preferred: Tiling | None) -> Tiling:
     """
     limits, sizes = problem.builder.capabilities, problem.sizes
     workgroups = sizes.batch * sizes.heads * sizes.queries * problem.how.pieces
-    most = preferred or Tiling(512 if workgroups <= limits.compute_units else 128, keys=4)
-    threads = min(most.threads, power_of_two_below(limits.max_workgroup_size))
+
+    def largest(heads: int) -> Tiling:
+        """Few workgroups need many threads each to keep enough loads in flight."""
+        is_few = workgroups <= 2 * heads * limits.compute_units
+        return preferred or Tiling((512 if heads == 1 else 256) if is_few else 128, keys=4)
+
+    allowed = power_of_two_below(limits.max_workgroup_size)
     tilings = [
-        Tiling(threads, keys, heads)
+        Tiling(min(largest(heads).threads, allowed), keys, heads)
         for heads in (4, 3, 2, 1)
         if sizes.group % heads == 0 and (heads == 1 or workgroups >= heads * limits.compute_units)
         for keys in (4, 2, 1)
-        if keys <= most.keys
+        if keys <= largest(heads).keys
     ]
-    return next((t for t in tilings if limits.holds(_registers(problem, t), threads)), tilings[-1])
+    return next(
+        (t for t in tilings if limits.holds(_registers(problem, t), t.threads)), tilings[-1]
+    )
 
 
 class _Row(NamedTuple):

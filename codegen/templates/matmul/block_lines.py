@@ -39,7 +39,7 @@ def has_block_lines(product: Product, matrix: Factor, width: int) -> bool:
 
 
 def element_of(product: Product, matrix: Factor, line: Index, depth: Index, width: int) -> Element:
-    """An element of a matrix that `has_block_lines`. Making it starts the loads of its whole run."""
+    """An element of a matrix that `has_block_lines`. Making it starts the loads of its run."""
     node, at, _ = trace_views(matrix.node, matrix.at(product.batch, line, depth))
     return Element(product.builder, node, ravel(at, node.shape), width)
 

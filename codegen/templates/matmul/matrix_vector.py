@@ -202,11 +202,12 @@ class _MatrixVector:
 
     def _accumulate_blocks(self, step: _Step, sums: dict[Node, Memory]) -> None:
         builder, vector = self.builder, self._vector(ZERO, step)
-        for node, array in sums.items():
-            for slot, line in enumerate(self._lines()):
-                before = builder.load(array, slot)
-                after = self.blocks[node].add_products(before, line, step.first, vector)
-                builder.store(array, slot, step.pick(after, before))
+        with builder.when(step.exists):
+            for node, array in sums.items():
+                for slot, line in enumerate(self._lines()):
+                    total = builder.load(array, slot)
+                    total = self.blocks[node].add_products(total, line, step.first, vector)
+                    builder.store(array, slot, total)
 
     def _accumulate(self, step: _Step, sums: dict[Node, Memory]) -> None:
         builder, lines = self.builder, self.tiling.lines

@@ -25,6 +25,7 @@ from lazyml.codegen.templates.vectors import RUN
 from lazyml.ir import dtypes
 from lazyml.ir.capabilities import MatrixUnit
 from lazyml.ir.sizes import ceil_div
+from lazyml.schedule.node_kinds import quantized_source
 
 
 class Tiling(NamedTuple):
@@ -52,6 +53,13 @@ TILINGS = {
     Tiling(32, 32, 64, 2, 2): 0.3,
     Tiling(32, 32, 32, 2, 2, buffers=1): 0.2,
 }
+#: For products with no more rows than these have. Their time goes into moving the right operand.
+_THIN = {
+    Tiling(32, 128, 128, 1, 8, buffers=1): 0.47,
+    Tiling(16, 64, 128, 1, 4, buffers=1): 0.29,
+}
+#: For a quantised right operand, each element of which is decoded once for all the rows.
+_TALL = {Tiling(256, 64, 64, 4, 1, buffers=1): 1.06}
 #: Fewer sums for each thread, for smaller register budgets. The rates only rank them.
 _LEAN = {
     Tiling(128, 128, 64, 2, 4, buffers=1): 0.8,
@@ -133,7 +141,12 @@ def variants(product: Product) -> list[Tiling]:
 
 
 def _rates(product: Product) -> dict[Tiling, float]:
-    return TILINGS if product.builder.capabilities.registers is None else TILINGS | _LEAN
+    rates = TILINGS | {
+        tiling: rate for tiling, rate in _THIN.items() if product.rows <= tiling.rows
+    }
+    if quantized_source(product.right.node):
+        rates |= _TALL
+    return rates if product.builder.capabilities.registers is None else rates | _LEAN
 
 
 def _fit_test(product: Product) -> Callable[[Tiling], bool]:

@@ -19,8 +19,8 @@ from lazyml.schedule.vector_products import vector_side
 
 #: The registers for addresses and counters, and for the parts of a block that one load needs.
 _ADDRESSING, _BLOCK_PARTS = 24, 10
-#: How much of the vector a thread takes for a run of block lines: one sector of a GPU's cache.
-_VECTOR_BYTES = 32
+#: A run of block lines is at most one load of codes, and this much of the vector.
+_CODE_BYTES, _VECTOR_BYTES = 16, 64
 
 
 class Tiling(NamedTuple):
@@ -61,16 +61,22 @@ class Operands:
         lines = (has_block_lines(self.product, x, width) for x in self.matrices.values())
         return self.few.extent == 1 and width >= CODES and all(lines)
 
+    @property
+    def code_bits(self) -> int:
+        """The most low bits that a code has, in the matrices that are quantised."""
+        sources = filter(None, (quantized_source(x.node) for x in self.matrices.values()))
+        return max((node.arg.fields[0].bits for node in sources), default=8)
+
     def width(self, along: bool, wanted: int) -> int:
         """The elements of one load from a matrix, which runs `along` the depth or across it.
 
-        Block lines may have the `wanted` number, which nothing else can.
+        Block lines may have up to the `wanted` number, which nothing else can.
         """
         matrix = self.matrix
         if not along:
             width = vector_width([matrix.node], matrix.extent)
             return 4 if self.few.extent * width > 32 else width
-        if self.has_block_lines(wanted):
+        if self.has_block_lines(wanted := min(wanted, 8 * _CODE_BYTES // self.code_bits)):
             return wanted
         if quantized_source(matrix.node) and matrix.depth % 8 == 0:
             return 8
@@ -103,15 +109,16 @@ def _default(part: Operands, extent: int, along: bool, preferences: Preferences)
     teams = choose_teams(builder, outers, vectors, True, preferences.threads)
     size, count, lines = teams.size, teams.count, 1
     if not builder.generic and outers >= 4 * limits.compute_units:
-        if any(node.op is Op.REDUCE for node in product.nodes):
-            # Every team repeats a folded norm, so there are fewer and larger ones.
-            size, per_unit = min(power_of_two_above(vectors), 128, teams.threads), 4
+        if loads > 1 or any(node.op is Op.REDUCE for node in product.nodes):
+            # Each team widens the vector, or repeats a norm, so there are fewer and larger ones.
+            size, per_unit = min(power_of_two_above(vectors // loads), 128, teams.threads), 4
         else:
             size, per_unit = min(size, 32 if vectors <= 256 else 128), 8
         count = max(1, min(128, teams.threads) // size)
-        lines = min(outers // (per_unit * limits.compute_units), 4 // part.few.extent)
-        lines = power_of_two_below(lines)
-    if loads > 1 and not builder.generic:
+        most = 8 if loads > 1 and part.code_bits < 4 else 4  # narrow codes leave room for more
+        lines = outers // (per_unit * limits.compute_units)
+        lines = power_of_two_below(min(lines, most // part.few.extent))
+    elif loads > 1 and not builder.generic:
         size = min(size, power_of_two_above(vectors // loads))
     if size > limits.subgroup_size > 1:
         count = 1

@@ -20,7 +20,7 @@ from lazyml.schedule.vector_products import routes, shared_operands, vector_side
 #: The most that is repeated for each element of a vector: a layer norm and a little more.
 _MAX_PROLOGUE_COST = 64
 #: For each compute unit, the matrix elements past which the repeats cost more than a launch.
-_MAX_MATRIX = 1 << 16
+_MAX_MATRIX = 1 << 17
 
 
 def fold_rows(groups: list[Group], outputs: Collection[Node], limits: Capabilities) -> list[Group]:
@@ -57,7 +57,8 @@ def _is_small(siblings: list[Group], limits: Capabilities) -> bool:
     """Whether repeating work on the vectors costs these products less than a launch."""
     products = [group.leader for group in siblings if group.leader]
     terms = sum(node.size * node.inputs[0].shape[-1] for node in products)
-    return terms <= _MAX_MATRIX * limits.compute_units
+    # The more vectors a team has, the fewer lines of the matrix share what it repeats.
+    return terms * min(*products[0].shape[-2:], 4) <= _MAX_MATRIX * limits.compute_units
 
 
 def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilities) -> Group | None:

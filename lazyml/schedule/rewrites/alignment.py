@@ -1,8 +1,9 @@
-"""Pads the operands of a large matmul whose rows in memory are not 16-byte aligned.
+"""Pads the operands of a large matmul to shapes that the templates run faster.
 
-The templates load 16 bytes at a time, and run at a fraction of their speed if they must load
-element by element. A padded copy costs little beside the product, and fuses with whatever computes
-the operand.
+They load 16 bytes at a time, and run at a fraction of their speed if they must load element by
+element. A padded copy costs little beside the product, and fuses with whatever computes the
+operand. And several vectors get rows of zeros, until they are no longer taken for vectors: matrix
+units multiply a whole tile of rows sooner than plain arithmetic does a few.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from lazyml.ir import build
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.ir.sizes import round_up
-from lazyml.schedule.node_kinds import quantized_source
+from lazyml.schedule.node_kinds import is_transposed, quantized_source
 from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
 _LOAD_BYTES = 16
@@ -22,8 +23,11 @@ _PADDED_TO = 64
 #: The copies pay when each element is used about this often, by matrix units or without them.
 _MIN_EXTENT = 128
 _MIN_PLAIN_EXTENT = 512
-_MIN_TILE_ROWS = 2
-_MIN_TILE_MATRIX = 1 << 20
+#: The vectors that go to matrix units, with a plain and with a quantised matrix. A smaller matrix
+#: takes little longer than a launch, and gains more from what a matrix-vector kernel can fuse.
+_MIN_VECTORS = 5
+_MIN_DECODING_VECTORS = 2
+_MIN_MATRIX = 1 << 22
 
 
 def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node], Node]) -> Node:
@@ -32,9 +36,9 @@ def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node],
     rows, columns = node.shape[-2:]
     extents = (rows, left.shape[-1], columns)
     if _wants_tiles(node, capabilities):
-        rank, taller = len(node.shape), MAX_VECTOR_ROWS + 1
-        left = build.pad(left, rank - 2, 0, taller - rows)
-        return build.narrow(then(build.matmul(left, right, node.dtype)), rank - 2, 0, rows)
+        axis = len(node.shape) - 2
+        taller = build.pad(left, axis, 0, MAX_VECTOR_ROWS + 1 - rows)
+        return build.narrow(then(build.matmul(taller, right, node.dtype)), axis, 0, rows)
     least = _MIN_EXTENT if capabilities.matrix_unit(left.dtype) else _MIN_PLAIN_EXTENT
     if min(extents) < least or choices:  # a copy would read the matrices that are not chosen
         return then(node)
@@ -54,21 +58,21 @@ def align_product(node: Node, capabilities: Capabilities, then: Callable[[Node],
 
 
 def _wants_tiles(node: Node, capabilities: Capabilities) -> bool:
+    """Whether a product of a few rows is better off on the matrix units."""
     left, right, *choices = node.inputs
+    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    least = _MIN_DECODING_VECTORS if quantized_source(right) else _MIN_VECTORS
     return (
-        _MIN_TILE_ROWS <= node.shape[-2] <= MAX_VECTOR_ROWS < node.shape[-1]
+        least <= rows <= MAX_VECTOR_ROWS < columns
+        and depth * columns >= _MIN_MATRIX
         and capabilities.matrix_unit(left.dtype) is not None
-        and right.size >= _MIN_TILE_MATRIX
         and not choices
     )
 
 
 def _stored(matrix: Node) -> Node:
     """`matrix` as it lies in memory: if it is a transpose, the source of that."""
-    rank = len(matrix.shape)
-    swap = (*range(rank - 2), rank - 1, rank - 2)
-    transposed = build.is_view(matrix, "permute") and matrix.arg.parameters == swap
-    return matrix.inputs[0] if transposed else matrix
+    return matrix.inputs[0] if is_transposed(matrix) else matrix
 
 
 def _as_read(matrix: Node) -> Node:

@@ -16,9 +16,10 @@ from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
 from lazyml.ir.node import Node, Op, Reduction, Runs
 from lazyml.ir.sizes import ceil_div, power_of_two_below, round_up
+from lazyml.schedule.node_kinds import is_transposed, quantized_source
 from lazyml.schedule.rewrites.alignment import align_product
 from lazyml.schedule.rewrites.padded_sums import add_in_place
-from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
+from lazyml.schedule.vector_products import vector_side
 
 #: The longest row that one workgroup reduces, when there are few rows and when there are many.
 _LONG_ROW = 1 << 16
@@ -30,6 +31,8 @@ _LONGEST_COLUMN = 1 << 13
 _SCAN_BLOCK = 64
 #: So many pieces of a product are added by elementwise work, which fuses with whatever reads it.
 _FEW_PIECES = 8
+#: A product with so few rows waits for memory, and its pieces cost little to add. It gets more.
+_THIN_ROWS = 64
 
 
 def split(node: Node, capabilities: Capabilities) -> Node:
@@ -126,38 +129,44 @@ def _split_sort(node: Node, capabilities: Capabilities) -> Node:
     return result
 
 
-def _depth_pieces(batches: int, rows: int, columns: int, depth: int, compute_units: int) -> int:
+def _depth_pieces(node: Node, compute_units: int) -> int:
     """How many pieces to split a matmul's inner dimension into.
 
     It aims at two tiles for each compute unit, while the pieces stay long enough to pay for adding
     their results.
     """
-    has_vectors = min(rows, columns) <= MAX_VECTOR_ROWS
-    if has_vectors:
-        tiles, shortest = batches * ceil_div(max(rows, columns), 32), 4096
-    else:
+    *batch, rows, columns = node.shape
+    batches, depth, side = math.prod(batch), node.inputs[0].shape[-1], vector_side(node)
+    if side is None:
         tiles, shortest = batches * ceil_div(rows, 128) * ceil_div(columns, 128), 1024
+    else:
+        # Where lines run along the depth, a few of them are work enough for a workgroup.
+        lines = 4 if is_transposed(node.inputs[1 - side]) != bool(side) else 32
+        tiles, shortest = batches * ceil_div(max(rows, columns), lines), 4096
+    pieces = 1
     if 3 * tiles <= 2 * compute_units:
-        return min(2 * compute_units // tiles, depth // shortest)
-    # With about one tile for each unit there is less to gain, and only from very deep ones.
-    return 2 if 2 * tiles <= 3 * compute_units and depth >= 8192 and not has_vectors else 1
+        pieces = min(2 * compute_units // tiles, depth // shortest)
+    elif side is None and 2 * tiles <= 3 * compute_units:
+        # With about one tile for each unit there is less to gain, unless the tile stops to decode.
+        pieces = 2 if depth >= (4096 if quantized_source(node.inputs[1]) else 8192) else 1
+    if side is None and rows <= _THIN_ROWS:
+        thin = min(4 * compute_units // tiles, depth // 512, _FEW_PIECES)
+        pieces = max(pieces, power_of_two_below(thin))
+    return pieces
 
 
 def _split_depth(node: Node, capabilities: Capabilities) -> Node:
     """Split-K: pieces of the inner dimension become a batch of products, which are then summed."""
     left, right, *choices = node.inputs
-    *batch, rows, depth = left.shape
-    columns = right.shape[-1]
-    pieces = _depth_pieces(math.prod(batch), rows, columns, depth, capabilities.compute_units)
+    axis, depth = len(node.shape) - 2, left.shape[-1]
+    pieces = _depth_pieces(node, capabilities.compute_units)
     if capabilities.max_loop_iterations:
         # Loops that the driver declines to unroll count too, so the margin is wide.
         pieces = max(pieces, ceil_div(depth, capabilities.max_loop_iterations // 32))
     if pieces < 2:
         return node
-    axis = len(batch)
-    granule = 256 if depth % 256 == 0 and depth >= 512 * pieces else 32
-    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule), axis, axis + 1)
-    right = _cut(right, axis, pieces, 0, granule)
+    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule=32), axis, axis + 1)
+    right = _cut(right, axis, pieces, 0, granule=32)
     partial = build.matmul(left, right, dtypes.accumulator(node.dtype), *choices)
     if (count := partial.shape[axis]) <= _FEW_PIECES:
         terms = (build.narrow(partial, axis, piece, 1) for piece in range(count))

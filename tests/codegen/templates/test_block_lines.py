@@ -41,7 +41,7 @@ def test_a_product_of_several_rounds_has_ggufs_values(runs, rng, format):
     weight, plain = quantised(rng, format, (11, 2304), lm.float16)
     x = rng.normal(size=2304).astype(np.float16)
     assert_product(F.linear(lm.asarray(x), weight), plain @ x)
-    assert runs == {16}
+    assert runs == {32}
 
 
 @pytest.mark.parametrize(("format", "width"), [("Q3_K", 8), ("Q2_K", 32), ("Q5_K", 32)])

@@ -120,7 +120,7 @@ def test_siblings_of_any_size_layout_and_format_share_a_launch(
 
 def test_siblings_that_are_large_together_all_read_one_stored_norm(rng):
     """If the small ones repeated the norm, the large one would be a launch of its own."""
-    x, *weights = normal(rng, (1, 256), (240, 256), (40, 256), (40, 256))
+    x, *weights = normal(rng, (1, 256), (480, 256), (40, 256), (40, 256))
     with lm.default_device(variant("vulkan", emulated=False, compute_units=1)):
         normed = F.layer_norm(lm.asarray(x), 256)
         found = [F.linear(normed, lm.asarray(weight)) for weight in weights]
