@@ -60,7 +60,7 @@ class Element:
         width: int,
         conditions: Sequence[Index] = (),
     ) -> None:
-        self._builder, self._node, self._position = builder, node, position
+        self._builder, self._node = builder, node
         self._entries: dict[FieldName, _Entry] = {}
         for plane, start in node.arg.planes(node.size)[0].items():
             word, shift = _find(builder, node.inputs[0], plane, start, position, conditions, width)
@@ -84,7 +84,21 @@ class Element:
         return steps * scale if offset is None else self._builder.fma(steps, scale, offset)
 
     def code(self) -> Value:
-        return self._code().bits
+        """Found as a word's offset in bytes, from which a load needs no further shift."""
+        code, builder = self._code(), self._builder
+        raised = builder.select(code.shift < 2, code.word << 2, code.word >> (code.shift - 2 & 31))
+        return (raised & _whole(builder.coerce(code.mask << 2))) >> 2
+
+    def subnormal(self) -> tuple[Value, Value]:
+        """Its code times 2 ** (place - 24), and that place, which is below 8.
+
+        Masking a word makes subnormal float16s of two codes at once, and widening those is exact.
+        """
+        code = self._code()
+        place = code.shift & 7
+        mask = _whole(self._builder.coerce(code.mask * 0x10001) << place)
+        pair = code.word >> (code.shift & 8) & mask
+        return storage.unpack(pair, code.shift >> 4, dtypes.float16), place
 
     def steps(self) -> Value:
         builder, format, code = self._builder, self._node.arg, self._code()
@@ -112,29 +126,28 @@ class Element:
         return value.named(name)
 
     def _code(self) -> _Entry:
-        """Low and high bits are joined for eight codes at once: the even ones, and the odd ones."""
+        """Low and high bits are joined a word at a time: for even codes, and for odd ones."""
         low, high = self._entries["low"], self._entries.get("high")
         if high is None:
             return low
-        first = _ones(low.length, 2 * low.length, CODES // 2)
+        first = sum(low.mask << at for at in range(0, 32, 2 * low.length))
         second = first ^ 0xFFFFFFFF  # the bits that it brings from other codes are masked later
         even = low.word & first | high.word << low.length & second
         odd = low.word >> low.length & first | high.word & second
-        builder, place = self._builder, self._builder.index(self._position % CODES)
-        word = builder.select((place & 1).equals(0), even, odd)
-        return _Entry(word, (place >> 1) * (2 * low.length), low.length + high.length)
+        word = self._builder.select((low.shift & low.length).equals(0), even, odd)
+        return _Entry(word, low.shift & 31 - low.length, low.length + high.length)
 
 
-def _ones(length: int, spacing: int, count: int) -> int:
-    """A mask with `count` stretches of `length` bits."""
-    return sum((1 << length) - 1 << at * spacing for at in range(count))
+def _whole(constant: Value) -> Value:
+    """A constant that the driver must use as it is. It would take masks apart, and do more work."""
+    return constant + constant.builder.run_time_zero("decoding", dtypes.uint32)
 
 
 def _as_float(bits: Value, place: Value, zero: int) -> Value:
     """`(bits >> place) - zero`, for bits that fit in a float32's mantissa."""
     bias = _BIAS_BITS - (place << 23)
     # An instruction holds one constant. With the bias in a register, one masks and adds it.
-    biased = bits | bias + bits.builder.run_time_zero("bias", dtypes.uint32)
+    biased = bits | _whole(bias)
     return biased.bitcast(dtypes.float32) - (bias.bitcast(dtypes.float32) + zero)
 
 
@@ -176,7 +189,8 @@ def _find(
     loaded = builder.load(builder.inputs[words.arg], first, count)
     loaded.named(f"{plane.fields[0].name}_words")
     word = builder.lane(loaded, builder.index(number // per_word % count)) if count > 1 else loaded
-    if per_word > CODES:  # one shift for eight codes leaves each lane's own a constant
-        which, eighth = builder.index(number // run % runs), builder.index(number % run // CODES)
-        word >>= which * plane.bits + eighth * (CODES * spacing)
-    return word, builder.index(number % min(run, CODES)) * spacing
+    # Shifting the word for codes that are decoded together leaves each one's own shift a constant.
+    together = run if width >= run else min(run, CODES)
+    which, part = builder.index(number // run % runs), builder.index(number % run // together)
+    word >>= which * plane.bits + part * (together * spacing)
+    return word, builder.index(number % together) * spacing

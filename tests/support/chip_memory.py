@@ -10,8 +10,8 @@ import re
 from collections import Counter
 
 from lazyml.runtime.vulkan.api import NULL, ffi, lib, new
-from lazyml.runtime.vulkan.device import VulkanDevice
 from lazyml.runtime.vulkan.memory_types import candidates, memory_types, tensor_bytes
+from tests.support.devices import open_vulkan
 from tests.support.memory_tables import COHERENT, LOCAL, VISIBLE
 
 #: The largest that the specification allows. The chips have 64.
@@ -60,7 +60,7 @@ class Chip:
         properties = ffi.new("VkPhysicalDeviceProperties*", physical.properties[0])
         physical.properties, physical.limits = properties, properties.limits
         physical.limits.nonCoherentAtomSize = ATOM
-        self.device = VulkanDevice(physical)
+        self.device = open_vulkan(physical)
 
     def __getattr__(self, name):
         """A method such as `_map_memory` takes the place of `vkMapMemory`."""

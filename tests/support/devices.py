@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from unittest import mock
 
 import pytest
 
@@ -40,10 +41,27 @@ def require(name):
         pytest.skip(str(error))
 
 
+_vulkan_handles = {}
+
+
+def open_vulkan(physical):
+    """A device that shares its VkDevice with others, as NVIDIA's driver gives a process few."""
+    from lazyml.runtime.vulkan import device  # which needs the Vulkan loader
+
+    key = physical.info.index, *physical.extensions
+    if key not in _vulkan_handles:
+        _vulkan_handles[key] = device._create_device(physical)
+    with mock.patch.object(device, "_create_device", return_value=_vulkan_handles[key]):
+        return device.VulkanDevice(physical)
+
+
 def reopened(name, **capabilities):
     """A second handle on a device, which claims other capabilities."""
-    info = require(name).info
-    device = registry.backend_module(info.backend).open_device(info)
+    first = require(name)
+    if first.info.backend == "vulkan":
+        device = open_vulkan(first.physical)
+    else:
+        device = registry.backend_module(first.info.backend).open_device(first.info)
     device.capabilities = dataclasses.replace(device.capabilities, **capabilities)
     return device
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import sys
@@ -64,11 +65,16 @@ def _median_seconds(run: Callable[[], object], warm_up: int) -> float:
     return statistics.median(times[warm_up:])
 
 
+@functools.cache
+def _known_logits(size: str, mix: str) -> tuple[np.ndarray, np.ndarray]:
+    ids = np.random.default_rng(0).integers(_TOKENS, size=16)
+    return ids, llama_files.expected_logits(llama_files.SIZES[size], mix, ids, _TOKENS)
+
+
 def checked_model(path: Path, row: Row) -> LanguageModel:
     """The model, once its logits have been compared with NumPy's."""
     model = lm.models.from_pretrained(path, dtype=lm.float16)
-    ids = np.random.default_rng(0).integers(_TOKENS, size=16)
-    expected = llama_files.expected_logits(llama_files.SIZES[row.size], row.mix, ids, _TOKENS)
+    ids, expected = _known_logits(row.size, row.mix)
     with lm.no_grad():
         found = model(ids[None]).numpy()[0, :, :_TOKENS].astype(np.float32)
     if not (error := np.linalg.norm(found - expected) / np.linalg.norm(expected)) <= 2e-2:

@@ -2,7 +2,8 @@
 
 Such a product is bound by the arithmetic of decoding. But the elements of a group share a scale
 and an offset, so their sum of products is `scale * dot(steps, vector) + offset * sum(vector)`.
-That leaves three instructions for an element: it is masked, made a float, and multiplied.
+That leaves three instructions for an element: it is masked, made a float, and multiplied. Where
+codes can be read as subnormal halves, one mask serves two.
 """
 
 from __future__ import annotations
@@ -53,6 +54,14 @@ class BlockLines:
         self.node, *_ = trace_views(matrix.node, (index.ZERO,) * len(matrix.node.shape))
         #: How many elements of a run share their scale and offset.
         self.span = min(width, *(field.span for field in self.node.arg.fields if field.span > 1))
+        format, limits = self.node.arg, self.builder.capabilities
+        #: Only a float16 vector is sure not to underflow in products with such small numbers.
+        self._reads_halves = (
+            product.dtype is dtypes.float16
+            and not (format.zero or format.code_book)
+            and limits.half_conversion
+            and not limits.flushes_halves
+        )
         self._book: Memory | None = None
         self._sums: dict[tuple[Memory, int], Value] = {}
 
@@ -72,22 +81,39 @@ class BlockLines:
 
     def add_products(self, total: Value, line: Index, first: Index, vector: Memory) -> Value:
         """`total`, plus the products of `vector` with a line's run from the depth `first`."""
-        builder, evaluator = self.builder, self.product.evaluator
+        builder = self.builder
         for start in range(0, self.width, self.span):
             group = self.element(line, first + start)
-            dot = builder.variable("dot", builder.literal(0, dtypes.float32))
-            for run in range(start, start + self.span, CODES):
-                with evaluator.lanes(CODES) as lane:
-                    steps = self._steps(self.element(line, first + run + lane))
-                    factor = builder.load(vector, evaluator.lane + run)
-                    builder.store(dot, None, builder.fma(steps, factor, builder.load(dot)))
-            total = builder.fma(group.scale(), builder.load(dot), total)
+            total = builder.fma(group.scale(), self._dot(line, first, vector, start), total)
             if (offset := group.offset()) is not None:
                 total = builder.fma(offset, self._sum(vector, start), total)
         return total
 
-    def _steps(self, element: Element) -> Value:
-        return self.builder.load(self._book, element.code()) if self._book else element.steps()
+    def _dot(self, line: Index, first: Index, vector: Memory, start: int) -> Value:
+        """The sum of a group's steps times the vector. Halves have a sum for each place."""
+        builder, evaluator, (low, *others) = (
+            self.builder,
+            self.product.evaluator,
+            self.node.arg.fields,
+        )
+        spacing = 2 * low.bits if others[0].name == "high" else low.bits
+        places = range(0, 8, spacing if self._reads_halves else 8)
+        dots = builder.filled("dots", builder.literal(0, dtypes.float32), len(places))
+        for run in range(start, start + self.span, CODES):
+            with evaluator.lanes(CODES) as lane:
+                steps, place = self._steps(self.element(line, first + run + lane))
+                factor, slot = builder.load(vector, evaluator.lane + run), place // places.step
+                builder.store(dots, slot, builder.fma(steps, factor, builder.load(dots, slot)))
+        dot = builder.load(dots, 0)
+        for at in places[1:]:
+            dot = builder.fma(builder.load(dots, at // places.step), 2.0**-at, dot)
+        return dot * 2.0**24 if self._reads_halves else dot
+
+    def _steps(self, element: Element) -> tuple[Value, Value]:
+        if self._reads_halves:
+            return element.subnormal()
+        steps = self.builder.load(self._book, element.code()) if self._book else element.steps()
+        return steps, self.builder.coerce(0)
 
     def _sum(self, vector: Memory, start: int) -> Value:
         """The sum of a group's part of the vector. All lines share it."""

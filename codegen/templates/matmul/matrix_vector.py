@@ -100,6 +100,7 @@ class _MatrixVector:
         sums = {node: builder.filled("sums", zero, self.slots) for node in self.matrices}
         with self._steps() as steps:
             self._start_loads(steps)
+            self._hold_loads(steps)
             for step in steps:
                 (self._accumulate_blocks if self.blocks else self._accumulate)(step, sums)
         epilogue.finish({node: self.teams.share_out(array) for node, array in sums.items()})
@@ -166,6 +167,11 @@ class _MatrixVector:
                 for _, depth in self._depths(step):
                     for node in operands:
                         self.evaluator.flat(node, depth)
+
+    def _hold_loads(self, steps: list[_Step]) -> None:
+        """NVIDIA's driver moves the load of a scale down to its use, but not past a barrier."""
+        if self.blocks:
+            self.builder.barrier()
 
     def _reduce(self, node: Node) -> None:
         """Compute a reduction over each vector, such as a norm's. Every team repeats it."""

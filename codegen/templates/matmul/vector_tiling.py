@@ -115,7 +115,8 @@ def _default(part: Operands, extent: int, along: bool, preferences: Preferences)
         else:
             size, per_unit = min(size, 32 if vectors <= 256 else 128), 8
         count = max(1, min(128, teams.threads) // size)
-        most = 8 if loads > 1 and part.code_bits < 4 else 4  # narrow codes leave room for more
+        # A thread waits for about as many bytes of codes, whatever their format.
+        most = max(16 // part.code_bits, 4) // len(part.matrices) if loads > 1 else 4
         lines = outers // (per_unit * limits.compute_units)
         lines = power_of_two_below(min(lines, most // part.few.extent))
     elif loads > 1 and not builder.generic:

@@ -14,7 +14,7 @@ from lazyml.ir.frame import Frame
 from lazyml.ir.node import Node, Op, topological, under_reshapes
 from lazyml.schedule.fusion.inlining import ReadPattern
 from lazyml.schedule.fusion.merging import Group, absorb, reaches
-from lazyml.schedule.node_kinds import prologue_source
+from lazyml.schedule.node_kinds import prologue_source, quantized_source
 from lazyml.schedule.vector_products import routes, shared_operands, vector_side
 
 #: The most that is repeated for each element of a vector: a layer norm and a little more.
@@ -57,8 +57,11 @@ def _is_small(siblings: list[Group], limits: Capabilities) -> bool:
     """Whether repeating work on the vectors costs these products less than a launch."""
     products = [group.leader for group in siblings if group.leader]
     terms = sum(node.size * node.inputs[0].shape[-1] for node in products)
-    # The more vectors a team has, the fewer lines of the matrix share what it repeats.
-    return terms * min(*products[0].shape[-2:], 4) <= _MAX_MATRIX * limits.compute_units
+    # Fewer lines share the work if there are several vectors. And a kernel that decodes has no
+    # arithmetic to spare.
+    decodes = any(quantized_source(operand) for node in products for operand in node.inputs)
+    weight = 4 if decodes else min(*products[0].shape[-2:], 4)
+    return terms * weight <= _MAX_MATRIX * limits.compute_units
 
 
 def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilities) -> Group | None:
@@ -74,6 +77,7 @@ def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilitie
         or rows.frame != Frame.of((count, depth), (1,))
         or not vectors.size == count * depth > count  # one batch, of more than a number each
         or (side and count > 1)
+        or any(x.op is Op.MATMUL and x.size > 2 * vectors.size for x in rows.sources)  # its pieces
         or rows.cost > _MAX_PROLOGUE_COST
         or len({*group.members, *group.sources, *rows.sources}) >= limits.max_bindings
     ):

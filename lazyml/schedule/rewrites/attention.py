@@ -88,7 +88,8 @@ def _pieces(how: Attention, sizes: Sizes, limits: Capabilities) -> int:
         workgroups = sizes.batch * sizes.heads * ceil_div(sizes.queries, block)
     if decodes(how, sizes):
         most = 1 if walked * depth <= _SHORT_CACHE else walked * depth // _LEAST_DECODED
-        pieces = min(4 * limits.compute_units // workgroups, most)
+        per_unit = 8 if sizes.group > 1 else 4  # the heads of a group will share workgroups
+        pieces = min(per_unit * limits.compute_units // workgroups, most)
     else:
         pieces = min(limits.compute_units // workgroups, walked * repeats // _LEAST_ROWS)
     if limits.max_loop_iterations:

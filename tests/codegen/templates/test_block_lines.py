@@ -36,7 +36,7 @@ def assert_product(found, expected):
     )
 
 
-@pytest.mark.parametrize("format", ["Q4_K", "Q6_K", "MXFP4"])
+@pytest.mark.parametrize("format", ["Q2_K", "Q3_K", "Q4_K", "Q5_1", "Q6_K", "MXFP4"])
 def test_a_product_of_several_rounds_has_ggufs_values(runs, rng, format):
     weight, plain = quantised(rng, format, (11, 2304), lm.float16)
     x = rng.normal(size=2304).astype(np.float16)

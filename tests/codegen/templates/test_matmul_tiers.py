@@ -27,7 +27,7 @@ SHAPES = [(32, 64, 32), (40, 72, 24), (33, 19, 47), (3, 200, 50), (16, 2500, 16)
 LARGE = [
     *((1536, 512, 1664), (1500, 1000, 1608), (1001, 328, 2000), (1027, 515, 1283)),
     *((128, 3072, 768), (640, 136, 1288), (256, 16384, 128), (1, 4096, 3000), (9, 768, 5000)),
-    *((6272, 136, 512), (512, 136, 6272)),
+    *((6272, 136, 512), (512, 136, 6272), (6, 4128, 1100), (30, 2048, 5000)),
 ]
 #: Image, weight and options. Bounds are tested in bytes, four to a word, where they fit.
 CONVOLUTIONS = {
@@ -169,14 +169,19 @@ def test_sizes_as_arguments(dtype, rng):
 
 
 @pytest.mark.parametrize(
-    ("format", "shape"), [("Q4_K", (9, 512, 40)), ("Q6_K", (33, 256, 75)), ("Q5_0", (20, 96, 24))]
+    ("format", "shape", "step", "buffers", "burst"),
+    [
+        ("Q4_K", (9, 256, 20), 32, 2, 3),
+        ("Q3_K", (17, 256, 35), 32, 1, 1),
+        ("Q5_0", (10, 96, 9), 64, 1, 2),
+    ],
 )
-def test_quantised_weights_are_decoded_a_group_at_a_time(backend, rng, monkeypatch, format, shape):
+def test_codes_wait_in_registers(backend, rng, monkeypatch, format, shape, step, buffers, burst):
     """Unit vectors pick the weights, which must be those of `dequantize` to the bit."""
     if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
         pytest.skip("the device has no matrix units")
     rows, depth, columns = shape
-    tiling = subgroup.Tiling(2 * unit.rows, 6 * unit.columns, 64, 1, 2, buffers=1 + rows % 2)
+    tiling = subgroup.Tiling(unit.rows, 2 * unit.columns, step, 1, 2, buffers, burst=burst)
     monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
     data, picked = random_blocks(rng, format, (columns, depth)), rng.integers(depth, size=rows)
     plain = decoded(data, format).astype(np.float16)
@@ -186,3 +191,15 @@ def test_quantised_weights_are_decoded_a_group_at_a_time(backend, rng, monkeypat
         np.testing.assert_array_equal(found.numpy(), plain.T[picked])
         x, plain_x = operand(rng, lm.float16, depth, rows)
         assert_close(weight @ x, plain @ plain_x, depth)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 8, 29, 64, 500])
+@pytest.mark.parametrize(("format", "depth"), [("Q4_K", 4352), ("Q6_K", 4096), ("IQ4_NL", 2080)])
+def test_quantised_sizes_that_fill_a_gpu(backend, rng, format, depth, rows):
+    if require(backend).capabilities.emulated:
+        pytest.skip("too large for a software driver")
+    data = random_blocks(rng, format, (2100, depth))
+    x = (rng.normal(size=(rows, depth)) / depth).astype(np.float16)
+    with lm.default_device(require(backend)):
+        found = lm.asarray(x) @ lm.from_blocks(data, format, lm.float16).T
+    assert_close(found, x.astype(np.float64) @ decoded(data, format).T, depth)
