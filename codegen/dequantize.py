@@ -67,6 +67,11 @@ class Element:
             for at, field in enumerate(plane.fields):
                 self._entries[field.name] = _Entry(word, shift + at * field.bits, field.bits)
 
+    @property
+    def words(self) -> list[Value]:
+        """A word of each of its loads."""
+        return list(dict.fromkeys(entry.word for entry in self._entries.values()))
+
     def value(self) -> Value:
         """The whole of it, rounded to its dtype."""
         builder, dtype, steps, scale = self._builder, self._node.dtype, self.steps(), self.scale()
@@ -96,8 +101,7 @@ class Element:
         """
         code = self._code()
         place = code.shift & 7
-        mask = _whole(self._builder.coerce(code.mask * 0x10001) << place)
-        pair = code.word >> (code.shift & 8) & mask
+        pair = code.word >> (code.shift & 8) & self._builder.coerce(code.mask * 0x10001) << place
         return storage.unpack(pair, code.shift >> 4, dtypes.float16), place
 
     def steps(self) -> Value:

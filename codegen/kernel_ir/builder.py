@@ -260,6 +260,15 @@ class Builder:
         dtype = value.dtype
         return value + self.run_time_zero(value, dtype) if dtype.is_integer else value
 
+    def zero_after(self, words: Sequence[Value]) -> Value:
+        """A uint32 zero that is not ready until `words` are.
+
+        To save registers, a driver moves a load down to its first use, and then waits for memory a
+        second time. Work that starts from this zero keeps those loads in flight together.
+        """
+        zero = self.run_time_zero("after", dtypes.uint32) if words else self.coerce(0)
+        return functools.reduce(operator.and_, words, zero)
+
     def builtin(self, which: Builtin) -> Value:
         if which not in self._made:
             self.uses_subgroups |= which is Builtin.SUBGROUP

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import contextvars
 import enum
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -53,10 +55,12 @@ class Speaker:
         self._sampling = {name: getattr(arguments, name) for name in SAMPLING}
         check_generation(**self._sampling)
         self._stop = stop_strings(arguments.stop)
-        self._device = lm.get_device(arguments.device)
-        self._place = check_pretrained(arguments.model, LanguageModel, arguments.dtype)
-        other = arguments.tokenizer
-        self.tokenizer = load_tokenizer(other) if other else tokenizer_of(self._place)
+        with ThreadPoolExecutor(1) as pool:  # a driver takes about as long as a vocabulary
+            opening = pool.submit(contextvars.copy_context().run, lm.get_device, arguments.device)
+            self._place = check_pretrained(arguments.model, LanguageModel, arguments.dtype)
+            other = arguments.tokenizer
+            self.tokenizer = load_tokenizer(other) if other else tokenizer_of(self._place)
+        self._device = opening.result()
         self._variables = dict(arguments.variable)
         if self._variables and (template := self.tokenizer.chat_template):
             known = variables_of(template) - {"messages"}

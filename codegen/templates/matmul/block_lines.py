@@ -79,26 +79,33 @@ class BlockLines:
     def element(self, line: Index, depth: Index) -> Element:
         return element_of(self.product, self.matrix, line, depth, self.width)
 
-    def add_products(self, total: Value, line: Index, first: Index, vector: Memory) -> Value:
-        """`total`, plus the products of `vector` with a line's run from the depth `first`."""
+    def awaited(self, line: Index, first: Index) -> list[Value]:
+        """The words of a line's run. None with a code book, whose barrier holds their loads."""
+        return [] if self._book else self.element(line, first).words
+
+    def add_products(
+        self, total: Value, line: Index, first: Index, vector: Memory, zero: Value
+    ) -> Value:
+        """`total`, plus the products of `vector` with a line's run from the depth `first`.
+
+        Each group's sum starts from `zero`.
+        """
         builder = self.builder
         for start in range(0, self.width, self.span):
             group = self.element(line, first + start)
-            total = builder.fma(group.scale(), self._dot(line, first, vector, start), total)
+            dot = self._dot(line, first, vector, start, zero)
+            total = builder.fma(group.scale(), dot, total)
             if (offset := group.offset()) is not None:
                 total = builder.fma(offset, self._sum(vector, start), total)
         return total
 
-    def _dot(self, line: Index, first: Index, vector: Memory, start: int) -> Value:
+    def _dot(self, line: Index, first: Index, vector: Memory, start: int, zero: Value) -> Value:
         """The sum of a group's steps times the vector. Halves have a sum for each place."""
-        builder, evaluator, (low, *others) = (
-            self.builder,
-            self.product.evaluator,
-            self.node.arg.fields,
-        )
-        spacing = 2 * low.bits if others[0].name == "high" else low.bits
+        builder, evaluator = self.builder, self.product.evaluator
+        low, second = self.node.arg.fields[:2]
+        spacing = 2 * low.bits if second.name == "high" else low.bits
         places = range(0, 8, spacing if self._reads_halves else 8)
-        dots = builder.filled("dots", builder.literal(0, dtypes.float32), len(places))
+        dots = builder.filled("dots", zero, len(places))
         for run in range(start, start + self.span, CODES):
             with evaluator.lanes(CODES) as lane:
                 steps, place = self._steps(self.element(line, first + run + lane))

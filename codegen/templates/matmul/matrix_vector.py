@@ -8,6 +8,7 @@ memory, so every load starts before anything waits: the matrix's, the vector's a
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from lazyml.codegen.templates.matmul.routed_updates import RoutedUpdate
 from lazyml.codegen.templates.matmul.vector_tiling import Operands, Preferences, Tiling, tilings
 from lazyml.codegen.templates.teams import Teams
 from lazyml.codegen.templates.vectors import RUN
+from lazyml.ir import dtypes
 from lazyml.ir.elementwise import identity
 from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node, Op, topological
@@ -100,7 +102,6 @@ class _MatrixVector:
         sums = {node: builder.filled("sums", zero, self.slots) for node in self.matrices}
         with self._steps() as steps:
             self._start_loads(steps)
-            self._hold_loads(steps)
             for step in steps:
                 (self._accumulate_blocks if self.blocks else self._accumulate)(step, sums)
         epilogue.finish({node: self.teams.share_out(array) for node, array in sums.items()})
@@ -168,11 +169,6 @@ class _MatrixVector:
                     for node in operands:
                         self.evaluator.flat(node, depth)
 
-    def _hold_loads(self, steps: list[_Step]) -> None:
-        """NVIDIA's driver moves the load of a scale down to its use, but not past a barrier."""
-        if self.blocks:
-            self.builder.barrier()
-
     def _reduce(self, node: Node) -> None:
         """Compute a reduction over each vector, such as a norm's. Every team repeats it."""
         builder, evaluator, how = self.builder, self.evaluator, node.arg.combine
@@ -209,10 +205,13 @@ class _MatrixVector:
     def _accumulate_blocks(self, step: _Step, sums: dict[Node, Memory]) -> None:
         builder, vector = self.builder, self._vector(ZERO, step)
         with builder.when(step.exists):
+            runs = itertools.product(self.blocks.values(), self._lines())
+            words = [word for blocks, line in runs for word in blocks.awaited(line, step.first)]
+            zero = builder.zero_after(words).bitcast(dtypes.float32)
             for node, array in sums.items():
                 for slot, line in enumerate(self._lines()):
                     total = builder.load(array, slot)
-                    total = self.blocks[node].add_products(total, line, step.first, vector)
+                    total = self.blocks[node].add_products(total, line, step.first, vector, zero)
                     builder.store(array, slot, total)
 
     def _accumulate(self, step: _Step, sums: dict[Node, Memory]) -> None:

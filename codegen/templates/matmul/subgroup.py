@@ -37,8 +37,6 @@ class Tiling(NamedTuple):
     #: Copies of each slab. With two, a step needs one barrier and not two.
     buffers: int = 2
     asynchronous: bool = False
-    #: The steps whose slabs are fetched together.
-    burst: int = 1
 
 
 #: With about the rate of each on a full NVIDIA H200.
@@ -177,7 +175,7 @@ def _is_held(product: Product, tiling: Tiling, threads: int, whole: list[bool]) 
         return words <= 128 * threads
     for extent, is_whole in zip(tiling[:2], whole, strict=True):
         # Halves wait in pairs, unless they are decoded or gathered.
-        words += tiling.burst * extent * tiling.depth // (2 if is_whole else 1)
+        words += extent * tiling.depth // (2 if is_whole else 1)
     return limits.holds(words // threads + _BESIDE_SUMS, threads)
 
 
@@ -195,11 +193,8 @@ def build(product: Product, tiling: Tiling) -> None:
         tile, kind = (tiling[side], tiling.depth), BlockSlab if has_groups else PlainSlab
         return kind(product, factor, corner[side], tile, threads, shared, start)
 
-    def slabs() -> tuple[Slab, Slab]:
-        left = slab(product.left, 0, 0)
-        return left, slab(product.right, 1, tiling.buffers * left.runs)
-
-    left, right = slabs()
+    left = slab(product.left, 0, 0)
+    right = slab(product.right, 1, tiling.buffers * left.runs)
 
     down = tiling.rows // tiling.subgroups_down // unit.rows
     across = tiling.columns // tiling.subgroups_across // unit.columns
@@ -227,12 +222,8 @@ def build(product: Product, tiling: Tiling) -> None:
                     )
                     builder.store(sums, slot, total)
 
-    if tiling.asynchronous:
-        _copy_ahead((left, right), tiling, multiply)
-    elif tiling.burst > 1 and not builder.generic:
-        _fetch_bursts([(left, right), *(slabs() for _ in range(1, tiling.burst))], tiling, multiply)
-    else:
-        _fetch_ahead((left, right), tiling, multiply)
+    main_loop = _copy_ahead if tiling.asynchronous else _fetch_ahead
+    main_loop((left, right), tiling, multiply)
 
     part = _sums(product, tiling, unit)
 
@@ -285,31 +276,6 @@ def _fetch_ahead(
             slab.stage((step + 1) % tiling.buffers)
         builder.barrier()
     multiply(last % tiling.buffers)
-
-
-def _fetch_bursts(
-    pairs: list[tuple[Slab, Slab]], tiling: Tiling, multiply: Callable[[Operand], None]
-) -> None:
-    """The main loop for steps that take less time than a load. Each pair of slabs fetches one."""
-    builder, steps = pairs[0][0].builder, ceil_div(pairs[0][0].product.depth, tiling.depth)
-
-    def burst(first: Operand, count: int) -> None:
-        for step, pair in enumerate(pairs[:count]):
-            for slab in pair:
-                slab.fetch((first + step) * tiling.depth)
-        for step, pair in enumerate(pairs[:count]):
-            if step == 0 or tiling.buffers == 1:
-                builder.barrier()
-            for slab in pair:
-                slab.stage(step % tiling.buffers)
-            builder.barrier()
-            multiply(step % tiling.buffers)
-
-    whole, rest = divmod(steps, len(pairs))
-    if whole:
-        with builder.loop(whole, "burst") as number:
-            burst(number * len(pairs), len(pairs))
-    burst(steps - rest, rest)
 
 
 def _copy_ahead(

@@ -12,6 +12,7 @@ from lazyml.codegen.templates.matmul.block_lines import has_block_lines
 from lazyml.codegen.templates.matmul.product import Factor, Product
 from lazyml.codegen.templates.rows import choose_teams
 from lazyml.codegen.templates.vectors import RUN, vector_width
+from lazyml.ir.blocks import BlockFormat
 from lazyml.ir.node import Op
 from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below
 from lazyml.schedule.node_kinds import quantized_source
@@ -62,10 +63,9 @@ class Operands:
         return self.few.extent == 1 and width >= CODES and all(lines)
 
     @property
-    def code_bits(self) -> int:
-        """The most low bits that a code has, in the matrices that are quantised."""
-        sources = filter(None, (quantized_source(x.node) for x in self.matrices.values()))
-        return max((node.arg.fields[0].bits for node in sources), default=8)
+    def formats(self) -> list[BlockFormat]:
+        """Those of the matrices that are quantised."""
+        return [node.arg for x in self.matrices.values() if (node := quantized_source(x.node))]
 
     def width(self, along: bool, wanted: int) -> int:
         """The elements of one load from a matrix, which runs `along` the depth or across it.
@@ -76,7 +76,8 @@ class Operands:
         if not along:
             width = vector_width([matrix.node], matrix.extent)
             return 4 if self.few.extent * width > 32 else width
-        if self.has_block_lines(wanted := min(wanted, 8 * _CODE_BYTES // self.code_bits)):
+        wanted = min([wanted, *(8 * _CODE_BYTES // x.fields[0].bits for x in self.formats)])
+        if self.has_block_lines(wanted):
             return wanted
         if quantized_source(matrix.node) and matrix.depth % 8 == 0:
             return 8
@@ -115,8 +116,10 @@ def _default(part: Operands, extent: int, along: bool, preferences: Preferences)
         else:
             size, per_unit = min(size, 32 if vectors <= 256 else 128), 8
         count = max(1, min(128, teams.threads) // size)
-        # A thread waits for about as many bytes of codes, whatever their format.
-        most = max(16 // part.code_bits, 4) // len(part.matrices) if loads > 1 else 4
+        most = 4
+        if loads > 1:  # narrow codes leave registers for more lines, and a code book needs them
+            is_many = any(x.fields[0].bits < 4 or x.code_book for x in part.formats)
+            most = (8 if is_many else 4) // len(part.matrices)
         lines = outers // (per_unit * limits.compute_units)
         lines = power_of_two_below(min(lines, most // part.few.extent))
     elif loads > 1 and not builder.generic:

@@ -169,19 +169,15 @@ def test_sizes_as_arguments(dtype, rng):
 
 
 @pytest.mark.parametrize(
-    ("format", "shape", "step", "buffers", "burst"),
-    [
-        ("Q4_K", (9, 256, 20), 32, 2, 3),
-        ("Q3_K", (17, 256, 35), 32, 1, 1),
-        ("Q5_0", (10, 96, 9), 64, 1, 2),
-    ],
+    ("format", "shape", "step", "buffers"),
+    [("Q4_K", (9, 256, 20), 32, 2), ("Q3_K", (17, 256, 35), 32, 1), ("Q5_0", (10, 96, 9), 64, 1)],
 )
-def test_codes_wait_in_registers(backend, rng, monkeypatch, format, shape, step, buffers, burst):
+def test_codes_wait_in_registers(backend, rng, monkeypatch, format, shape, step, buffers):
     """Unit vectors pick the weights, which must be those of `dequantize` to the bit."""
     if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
         pytest.skip("the device has no matrix units")
     rows, depth, columns = shape
-    tiling = subgroup.Tiling(unit.rows, 2 * unit.columns, step, 1, 2, buffers, burst=burst)
+    tiling = subgroup.Tiling(unit.rows, 2 * unit.columns, step, 1, 2, buffers)
     monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
     data, picked = random_blocks(rng, format, (columns, depth)), rng.integers(depth, size=rows)
     plain = decoded(data, format).astype(np.float16)
