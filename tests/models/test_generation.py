@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import lazyml as lm
-from tests.support.devices import slow_if_compiled
+from tests.support.devices import slow_if_compiled, variant
 from tests.support.transformers_models import VOCABULARY, build, greedy, outputs
 
 both = pytest.mark.parametrize("kind", ["gpt2", "llama"])
@@ -44,8 +44,9 @@ def test_a_cache_with_one_position_for_all_rows_as_0_1_0_saved_it_goes_on(saved,
     assert_allclose(model(ids[:, 4:], cache).numpy(), outputs(reference, ids)[:, 4:], atol=1e-4)
 
 
-def test_a_batch_writes_its_cache_in_place_with_as_many_kernels_as_any_other(vulkan, saved):
-    model, counts = lm.models.from_pretrained(saved("gpt2")[1]), []
+def test_a_batch_writes_its_cache_in_place_with_as_many_kernels_as_any_other(saved):
+    device = variant("vulkan", compute_units=64)  # what is folded depends on the device's size
+    model, counts = lm.models.from_pretrained(saved("gpt2")[1], device=device), []
     lm.realize(*model.parameters())
     for batch in (1, 2, 7):
         cache = model.make_cache(64, batch)

@@ -137,8 +137,10 @@ def _fitted(tiling: Tiling, part: Operands, along: bool) -> Tiling:
     plain = ceil_div(tiling.width * product.dtype.itemsize, 4)
     # A load's address takes one more.
     load = sum(_BLOCK_PARTS if quantized_source(x.node) else plain + 1 for x in matrices)
+    load += CODES * sum(bool(format.code_book) for format in part.formats)  # entries on their way
+    vector = max(plain, width) if part.formats else plain  # it is kept widened for all the lines
     while True:
-        step = tiling.lines * load + plain if along else load + few.extent
+        step = tiling.lines * load + vector if along else load + few.extent
         sums = len(matrices) * few.extent * tiling.lines * register_words(product.dtype)
         registers = tiling.steps * step + sums + _ADDRESSING
         if product.builder.capabilities.holds(registers, tiling.team_size * tiling.teams):

@@ -53,6 +53,16 @@ def test_a_unit_vector_picks_a_weight_exactly(runs, rng, monkeypatch, format, wi
     assert runs == {width}
 
 
+@pytest.mark.parametrize("format", ["Q2_K", "Q4_1", "Q5_K"])
+@pytest.mark.parametrize("size", [2.0**-24, 1.0, 2.0**15])
+def test_codes_that_are_read_as_halves_are_exact_beside_any_half(runs, rng, format, size):
+    data = random_blocks(rng, format, (9, 256), scale=2.0**-14 if size > 1 else 1.0)
+    weight, vectors = lm.from_blocks(data, format, lm.float16), np.eye(256, dtype=np.float16) * size
+    found = lm.asarray(vectors)[:, None] @ lm.broadcast_to(weight.T, (256, 256, 9))
+    assert_array_equal(found.numpy()[:, 0], (decoded(data, format).T * size).astype(np.float16))
+    assert runs == {32}
+
+
 def test_twins_of_two_formats_with_a_norm_where_threads_are_few(rng):
     with lm.default_device(require("limited")):
         (gate, first), (up, second) = (quantised(rng, x, (10, 256)) for x in ("IQ4_NL", "Q4_K"))
