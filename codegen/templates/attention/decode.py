@@ -63,9 +63,8 @@ def choose(problem: Problem, preferred: Tiling | None) -> Tiling:
         for keys in (4, 2, 1)
         if keys <= largest(heads).keys
     ]
-    return next(
-        (t for t in tilings if limits.holds(_registers(problem, t), t.threads)), tilings[-1]
-    )
+    held = (t for t in tilings if limits.holds(_registers(problem, t), t.threads))
+    return next(held, tilings[-1])
 
 
 class _Row(NamedTuple):

@@ -141,9 +141,7 @@ def variants(product: Product) -> list[Tiling]:
 
 
 def _rates(product: Product) -> dict[Tiling, float]:
-    rates = TILINGS | {
-        tiling: rate for tiling, rate in _THIN.items() if product.rows <= tiling.rows
-    }
+    rates = TILINGS | {thin: rate for thin, rate in _THIN.items() if product.rows <= thin.rows}
     if quantized_source(product.right.node):
         rates |= _TALL
     return rates if product.builder.capabilities.registers is None else rates | _LEAN
