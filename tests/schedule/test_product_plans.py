@@ -10,7 +10,6 @@ import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.ir.capabilities import Capabilities, MatrixUnit
 from lazyml.schedule.rewrites import alignment
-from tests.support.blocks import decoded, random_blocks
 from tests.support.devices import reopened
 
 UNITS = (MatrixUnit(lm.float16, 16, 16, 16),)
@@ -64,8 +63,9 @@ def test_one_vector_is_cut_only_where_the_lines_cross_its_depth():
 @pytest.mark.parametrize("shape", [(3, 1024), (2, 2, 1056)])
 def test_padded_vectors_in_pieces_have_the_products_values(rng, monkeypatch, shape):
     monkeypatch.setattr(alignment, "_wants_tiles", lambda node, _: node.shape[-2] < 9)
-    data, x = random_blocks(rng, "Q4_0", (20, shape[-1])), rng.normal(size=shape).astype(np.float32)
+    x, plain = (rng.normal(size=size).astype(np.float32) for size in (shape, (20, shape[-1])))
     with lm.default_device(reopened("vulkan", compute_units=16, max_loop_iterations=None)):
-        found = F.relu(lm.asarray(x) @ lm.from_blocks(data, "Q4_0").T + 1)
+        matrix = lm.asarray(plain / 100).quantize("Q4_0")
+        found = F.relu(lm.asarray(x) @ matrix.T + 1)
         assert len(lm.schedule(found).kernels) == 2
-    assert_allclose(found.numpy(), np.maximum(x @ decoded(data, "Q4_0").T + 1, 0), atol=1e-5)
+    assert_allclose(found.numpy(), np.maximum(x @ matrix.dequantize().numpy().T + 1, 0), atol=1e-5)
