@@ -113,7 +113,8 @@ class BlockFormat:
         starts, count = self.planes(fields["low"].size)
         data = np.zeros(4 * count, np.uint8)
         for plane, start in starts.items():
-            entries = np.stack([fields[field.name].reshape(-1) for field in plane.fields], -1)
+            parts = [np.ravel(fields[field.name]) for field in plane.fields]
+            entries = np.stack(parts, -1) if len(parts) > 1 else parts[0]
             if plane.runs > 1:
                 entries = entries.reshape(-1, *plane.word_shape).swapaxes(1, 2)
             packed = _packed(entries.reshape(-1), plane.fields[0].bits)

@@ -20,6 +20,7 @@ import lazyml as lm
 from lazyml.codegen.lowering import lower
 from lazyml.runtime.lru import LruCache
 from lazyml.runtime.vulkan.device import VulkanDevice
+from lazyml.schedule.rewrites import alignment
 from tests.support.blocks import random_blocks
 from tests.support.subgroups import narrowed
 from tools.vendor_checks import workloads
@@ -168,7 +169,8 @@ def _random_operands(smaller):
             mock.patch.multiple(workloads, _given=given, _weight=weight),
         ):
             results = list(work())
-        lm.realize(*results)
+        with mock.patch.object(alignment, "_MIN_MATRIX", 64 * 4096):  # as `_fewer` leaves a matrix
+            lm.realize(*results)
         return [result.numpy() for result in results]
 
     yield run
