@@ -74,11 +74,12 @@ class Element:
 
     def value(self) -> Value:
         """The whole of it, rounded to its dtype."""
-        builder, dtype, steps, scale = self._builder, self._node.dtype, self.steps(), self.scale()
+        builder, dtype, steps = self._builder, self._node.dtype, self.steps()
         in_product = builder.kernel.leader is not None and builder.kernel.leader.op is Op.MATMUL
         if in_product and dtype is dtypes.float16 and self._entries.keys() <= _ONE_SCALE:
             # Adding a large multiple and taking it away rounds to float16, without a conversion.
             # All that it loses is the sign of a zero.
+            scale = self.scale()
             raised = steps * (scale * (_SPARE_DIGITS + 1))
             return builder.fma(steps, scale * -_SPARE_DIGITS, raised).named("decoded")
         return storage.normalise(self.scaled(steps), dtype).named("decoded")

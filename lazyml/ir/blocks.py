@@ -1,9 +1,9 @@
 """ggml's block formats for quantised weights, and their layout in device memory.
 
 ggml interleaves scales and codes in blocks of 18, 34 or 210 bytes, which rules out aligned loads.
-Here each field is stored contiguously, in element order, as a *plane*. An offset lies beside its
-scale, so that one load brings both. One buffer of 32-bit words holds the planes one after another.
-An element's value, in float32, is
+Here each field is stored contiguously, as a *plane*, in element order but for the high bits in each
+word. An offset lies beside its scale, so that one load brings both. One buffer of 32-bit words
+holds the planes one after another. An element's value, in float32, is
 
     scale * group_scale * steps + offset * group_offset
 

@@ -50,18 +50,19 @@ def choose(problem: Problem, preferred: Tiling | None) -> Tiling:
     limits, sizes = problem.builder.capabilities, problem.sizes
     workgroups = sizes.batch * sizes.heads * sizes.queries * problem.how.pieces
 
-    def largest(heads: int) -> Tiling:
+    def threads(heads: int) -> int:
         """Few workgroups need many threads each to keep enough loads in flight."""
         is_few = workgroups <= 2 * heads * limits.compute_units
-        return preferred or Tiling((512 if heads == 1 else 256) if is_few else 128, keys=4)
+        usual = (512 if heads == 1 else 256) if is_few else 128
+        wanted = preferred.threads if preferred else usual
+        return min(wanted, power_of_two_below(limits.max_workgroup_size))
 
-    allowed = power_of_two_below(limits.max_workgroup_size)
     tilings = [
-        Tiling(min(largest(heads).threads, allowed), keys, heads)
+        Tiling(threads(heads), keys, heads)
         for heads in (4, 3, 2, 1)
         if sizes.group % heads == 0 and (heads == 1 or workgroups >= heads * limits.compute_units)
         for keys in (4, 2, 1)
-        if keys <= largest(heads).keys
+        if preferred is None or keys <= preferred.keys
     ]
     held = (t for t in tilings if limits.holds(_registers(problem, t), t.threads))
     return next(held, tilings[-1])

@@ -6,7 +6,7 @@ before is multiplied. A thread takes a whole group of them, and works out its sc
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lazyml.codegen import storage
 from lazyml.codegen.kernel_ir.builder import Operand, Value
@@ -36,8 +36,8 @@ class _Group(NamedTuple):
 class BlockSlab(Slab):
     """For an operand that `has_block_lines` of `GROUP`, in steps that are multiples of that."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._across = self.length // GROUP
         self._fetched: list[_Group] = []
 

@@ -10,7 +10,8 @@ import abc
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from lazyml.codegen import storage
 from lazyml.codegen.evaluate import LANE, Address, Coordinates, vector_position
@@ -77,25 +78,23 @@ class SlabShape(NamedTuple):
         return self.lines * self.pitch // RUN
 
 
+@dataclass(eq=False)
 class Slab(abc.ABC):
     """Moves one operand's slabs from its buffer to shared memory, and from there into tiles."""
 
-    def __init__(
-        self,
-        product: Product,
-        factor: Factor,
-        first: Value,
-        tile: tuple[int, int],
-        threads: int,
-        shared: Memory,
-        start: int,
-    ) -> None:
-        """`tile` is the slab's extent and depth. Its buffers start at run `start` of `shared`."""
-        self.builder = product.builder
-        self.product, self.factor, self.first, self.tile = product, factor, first, tile
-        self.threads, self.shared, self.start = threads, shared, start
-        self.along_depth = factor.runs_along_depth
-        shape = SlabShape.of(factor, *tile)
+    product: Product
+    factor: Factor
+    first: Value
+    #: The slab's extent and depth.
+    tile: tuple[int, int]
+    threads: int
+    shared: Memory
+    #: The run of `shared` at which its buffers start.
+    start: int
+
+    def __post_init__(self) -> None:
+        self.builder, self.along_depth = self.product.builder, self.factor.runs_along_depth
+        shape = SlabShape.of(self.factor, *self.tile)
         (self.lines, self.length), self.pitch, self.runs = shape, shape.pitch, shape.runs
 
     @abc.abstractmethod
@@ -122,8 +121,8 @@ class Slab(abc.ABC):
 class PlainSlab(Slab):
     """The slabs of any operand."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         product, factor, length, threads = self.product, self.factor, self.length, self.threads
         #: The threads form a patch, so a thread's runs lie at fixed distances from its first.
         self.across = math.gcd(length // RUN, threads)
