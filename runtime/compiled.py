@@ -59,6 +59,8 @@ class CompiledDevice(Device):
     driver: Hashable = None
     #: Whether `spills` knows.
     reports_spills = False
+    #: The bytes and the operations of a second, to within a factor of ten.
+    rough_rates = 1e12, 5e13
 
     def __init__(self, info: DeviceInfo, capabilities: Capabilities) -> None:
         super().__init__(info, capabilities)
@@ -167,9 +169,13 @@ class CompiledDevice(Device):
 
         executable = self.record(plan, [dispatches[key] for key in keys])
         if generic:
-            seconds = sum(_rough_seconds(kernels[key]) for key in keys if key in generic)
+            seconds = sum(self.rough_seconds(kernels[key]) for key in keys if key in generic)
             executable.specialise_after = max(2, min(_HOT_RUNS, int(_HOT_SECONDS / seconds)))
         return executable
+
+    def rough_seconds(self, kernel: Kernel) -> float:
+        bandwidth, speed = self.rough_rates
+        return max(bytes_moved(kernel) / bandwidth, flops(kernel) / speed, 1e-6)
 
     def _substitute(
         self, kernel: Kernel, generic: bool, aliases: Aliases, error: CompileError
@@ -243,7 +249,3 @@ def _dispatch(binary: Any, program: Program) -> Dispatch | CompileError:
         return binary
     sizes = tuple(size for _, size in program.sizes)
     return Dispatch(binary, program.extents, program.checks_indices, sizes)
-
-
-def _rough_seconds(kernel: Kernel) -> float:
-    return max(bytes_moved(kernel) / 1e12, flops(kernel) / 5e13, 1e-6)

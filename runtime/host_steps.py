@@ -41,11 +41,18 @@ def on_host(kernel: Kernel) -> bool:
 class SegmentedPlan(Executable):
     """A plan that runs as segments of kernels, with host steps between them."""
 
-    def __init__(self, plan: Plan, device: Device, prepare: Callable[[Plan], Executable]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        device: Device,
+        prepare: Callable[[Plan], Executable],
+        apart: Callable[[Kernel], bool] = on_host,
+    ) -> None:
+        """A segment ends where `apart` changes its answer."""
         self._parts: list[tuple[Executable, Sequence[Step]]] = []
-        for host, group in itertools.groupby(plan.steps, lambda step: on_host(step.kernel)):
+        for _, group in itertools.groupby(plan.steps, lambda step: apart(step.kernel)):
             steps = tuple(group)
-            if host:
+            if on_host(steps[0].kernel):
                 self._parts += [(_HostStep(step, device), [step]) for step in steps]
             else:
                 self._parts.append((prepare(dataclasses.replace(plan, steps=steps)), steps))

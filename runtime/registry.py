@@ -23,7 +23,7 @@ from lazyml.runtime.device import KINDS, Device, DeviceInfo
 from lazyml.runtime.lock import lock
 
 #: In order of preference.
-BACKENDS = ("vulkan", "cuda", "opencl", "webgpu", "numpy")
+BACKENDS = ("vulkan", "cuda", "opencl", "webgpu", "cpu", "numpy")
 
 DeviceLike = Device | DeviceInfo | str
 
@@ -160,8 +160,6 @@ def prefer(turn: int, device: DeviceLike | None) -> None:
 @functools.cache
 def _named(name: str) -> Device:
     backend, colon, index = (part.strip() for part in name.lower().partition(":"))
-    if backend == "cpu":  # PyTorch's name for the host
-        backend = "numpy"
     if backend not in BACKENDS or (colon and not index.isdecimal()):
         raise NoDeviceError(
             f"{name!r} names no device. Use one of {', '.join(BACKENDS)}, "
@@ -183,7 +181,7 @@ def _automatic() -> Device:
     warn = logging.getLogger("lazyml").warning
     absent: list[str] = []
     failed: list[str] = []
-    for backend in BACKENDS[:-1]:
+    for backend in BACKENDS[:-2]:
         if backend in _inherited and any(info.kind != "software" for info in _loaded[backend]):
             raise NoDeviceError(_after_fork(backend))
         try:

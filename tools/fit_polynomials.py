@@ -84,6 +84,12 @@ def fits(bits: int) -> dict[str, Fit]:
         ),
     }
     if bits == 32:
+        table["EXP2"] = Fit(
+            "2^x = 1 + x P(x) for |x| <= 0.5",
+            lambda x: mp.powm1(2, x) / x,
+            (-0.5, 0.5),
+            lambda x: 0.25,
+        )
         table["ERF_TAIL"] = Fit(
             "erf(x) = 1 - 2^P(x) for 1 <= x <= 4",
             lambda x: mp.log(mp.erfc(x), 2),

@@ -245,8 +245,11 @@ class Builder:
     def run_time_zero(self, key: Hashable, dtype: DType) -> Value:
         """A zero that the driver cannot fold away, nor cancel against the zero of another key.
 
-        It comes from an argument of the kernel, so it cannot be used in a `subroutine`.
+        It comes from an argument of the kernel, so it cannot be used in a `subroutine`. A CPU has
+        no driver to hide it from.
         """
+        if self.capabilities.processor:
+            return self.literal(0, dtype)
         factor = self._zero_factors.setdefault(key, 2 * len(self._zero_factors) + 1)
         return (self._zero_argument * factor).to(dtype)
 

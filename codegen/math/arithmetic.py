@@ -23,7 +23,8 @@ from lazyml.ir import dtypes
 
 def _is_ieee(x: Value) -> bool:
     """Whether the device's division and square root of `x` are correctly rounded."""
-    return x.dtype is dtypes.float64 or x.builder.capabilities.emulated
+    limits = x.builder.capabilities
+    return x.dtype is dtypes.float64 or limits.emulated or limits.processor is not None
 
 
 def _moderating_scale(size: Value, limit: int, shift: int) -> Value:

@@ -25,6 +25,7 @@ from lazyml.codegen.math.floats import (
     like,
     pair_product,
     polynomial,
+    power_of_two,
     select,
     signbit,
     to_whole,
@@ -32,6 +33,10 @@ from lazyml.codegen.math.floats import (
 from lazyml.ir import dtypes
 
 LOG2_E = float(1 / LN2)
+#: Adding this to a float32 rounds it to a whole number, and leaves that in the low bits.
+_SHIFTER = 1.5 * 2**23
+#: Below this, exp is zero in float32.
+_LEAST_EXPONENT = -104
 
 
 def _split_for_exponents(x: Value, constant: Fraction) -> tuple[float, float]:
@@ -64,6 +69,45 @@ def accurate_exp(x: Value, tail: Value | None = None, shift: int = 0) -> Value:
     return select(isnan(x), x, _exp_reduced(reduced, whole + shift if shift else whole))
 
 
+def _nearest_whole(x: Value, factor: float) -> tuple[Value, Value]:
+    """A small float32 times a factor, rounded: as a float, and in the low bits of an int32."""
+    shifted = fma(x, factor, _SHIFTER)
+    return shifted - _SHIFTER, shifted.bitcast(dtypes.int32)
+
+
+def _between(x: Value, low: float, high: float) -> Value:
+    """Limit `x` to a range. NaN stays."""
+    x = select(x < low, low, x)
+    return select(x > high, high, x)
+
+
+def rough_exp2(x: Value) -> Value:
+    """2**x of a float32, to a few ulp, and zero where it is subnormal. A GPU has an instruction."""
+    if not x.builder.capabilities.processor:
+        return x.builder.apply(Math.EXP2, x)
+    bounded = _between(x, -SINGLE.bias, SINGLE.bias + 1)
+    whole, exponent = _nearest_whole(bounded, 1)
+    rest = bounded - whole
+    return fma(rest, polynomial(rest, coefficients.EXP2), 1) * power_of_two(exponent, SINGLE)
+
+
+def rough_log2(x: Value) -> Value:
+    return log2(x) if x.builder.capabilities.processor else x.builder.apply(Math.LOG2, x)
+
+
+def _polynomial_exp(x: Value, tail: Value | None) -> Value:
+    """exp(x + tail) of a float32, to about one ulp."""
+    bounded = _between(x, _LEAST_EXPONENT, 89)
+    whole, _ = _nearest_whole(bounded, LOG2_E)
+    ln2_high, ln2_low = _split_for_exponents(x, LN2)
+    rest = fma(whole, -ln2_low, fma(whole, -ln2_high, bounded))
+    if tail is not None:
+        rest = rest + select(bounded.equals(x), tail, 0)
+    near_one = fma(fma(polynomial(rest, coefficients.EXP), rest, 1), rest, 1)
+    # A product that underflows takes Intel's processors a hundred cycles, and masks make many.
+    return ldexp(select(x < _LEAST_EXPONENT, 0, near_one), whole.to(dtypes.int32))
+
+
 def fast_exp(x: Value, tail: Value | None = None) -> Value:
     """The device's exp2, corrected for the rounding of its argument, which costs up to 64 ulp.
 
@@ -71,6 +115,8 @@ def fast_exp(x: Value, tail: Value | None = None) -> Value:
     """
     if x.dtype is dtypes.float64:
         return accurate_exp(x, tail)
+    if x.builder.capabilities.processor:
+        return _polynomial_exp(x, tail)
     power = leading_part(x * LOG2_E, 16)
     ln2_high, ln2_low = SINGLE.split(LN2, 8)
     missed = fma(power, -ln2_low, fma(power, -ln2_high, x))
@@ -91,9 +137,9 @@ def sigmoid(x: Value) -> Value:
 
 @subroutine
 def exp2(x: Value) -> Value:
-    if x.dtype is dtypes.float32:
+    if x.dtype is dtypes.float32 and not x.builder.capabilities.processor:
         return x.builder.apply(Math.EXP2, x)
-    bounded = _clamp(x, 1100)
+    bounded = _clamp(x, layout_of(x).bias + 77)
     whole = x.builder.apply(Math.RINT, bounded)
     reduced = Pair((bounded - whole) * float(LN2), like(x, 0))
     return select(isnan(x), x, _exp_reduced(reduced, whole))

@@ -8,7 +8,7 @@ from lazyml.codegen.kernel_ir.builder import Value, subroutine
 from lazyml.codegen.kernel_ir.operations import Math
 from lazyml.codegen.math import coefficients
 from lazyml.codegen.math.arithmetic import divide, sqrt
-from lazyml.codegen.math.exponential import LOG2_E, accurate_exp, exp, fast_exp, log1p
+from lazyml.codegen.math.exponential import LOG2_E, accurate_exp, exp, fast_exp, log1p, rough_exp2
 from lazyml.codegen.math.floats import (
     absolute,
     copysign,
@@ -43,7 +43,7 @@ def cosh(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     size = absolute(x)
     if x.dtype is dtypes.float32:  # where the argument's rounding matters, the result is 1
-        growth = x.builder.apply(Math.EXP2, size * (2 * LOG2_E))
+        growth = rough_exp2(size * (2 * LOG2_E))
     else:
         growth = exp(size * 2)
     far = fma(1 / (growth + 1), -2, 1)
@@ -94,7 +94,7 @@ def erf(x: Value) -> Value:
     builder, size = x.builder, absolute(x)
     if x.dtype is dtypes.float32:
         bounded = builder.min(size, 4)
-        tail = builder.apply(Math.EXP2, polynomial(bounded, coefficients.ERF_TAIL))
+        tail = rough_exp2(polynomial(bounded, coefficients.ERF_TAIL))
     else:
         tail = _erfc_far(size)
     # The product is an eighth of a small size, and an unfused fma may flush a subnormal one.

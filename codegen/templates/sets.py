@@ -15,6 +15,10 @@ from lazyml.codegen.templates.attention import decode, pipelined
 from lazyml.codegen.templates.attention import registers as attention_registers
 from lazyml.codegen.templates.attention import selection as attention
 from lazyml.codegen.templates.attention import subgroup as attention_subgroup
+from lazyml.codegen.templates.cpu import attention as cpu_attention
+from lazyml.codegen.templates.cpu import matmul as cpu_matmul
+from lazyml.codegen.templates.cpu import pointwise as cpu_pointwise
+from lazyml.codegen.templates.cpu import rows as cpu_rows
 from lazyml.codegen.templates.matmul import registers as matmul_registers
 from lazyml.codegen.templates.matmul import selection as matmul
 from lazyml.codegen.templates.matmul import vector_tiling
@@ -68,5 +72,20 @@ SOFTWARE_GPU = _for_workgroups(
 )
 
 
+#: A workgroup is a core's piece of the work, and its threads are lanes. NumPy does the sorting.
+CPU: TemplateSet = {
+    None: cpu_pointwise.pointwise,
+    Op.UPDATE: cpu_pointwise.update,
+    Op.SCATTER: cpu_pointwise.scatter,
+    Op.REDUCE: cpu_rows.row_kernel,
+    Op.SCAN: cpu_rows.scan,
+    Op.MATMUL: cpu_matmul.matmul,
+    Op.ATTENTION: cpu_attention.attention,
+    Op.ATTENTION_GRAD: cpu_attention.attention,
+}
+
+
 def templates_for(capabilities: Capabilities) -> TemplateSet:
+    if capabilities.processor:
+        return CPU
     return SOFTWARE_GPU if capabilities.emulated else GPU

@@ -19,12 +19,24 @@ class MatrixUnit:
 
 
 @dataclass(frozen=True)
+class Processor:
+    """A CPU that runs compiled kernels, with a workgroup's threads as the lanes of its vectors."""
+
+    cores: int
+    vector_bytes: int
+    #: Its vector registers: 16 or 32.
+    registers: int
+
+
+@dataclass(frozen=True)
 class Capabilities:
     """The defaults are what any GPU offers."""
 
     dtypes: frozenset[DType] = frozenset(dtypes.ALL) - {dtypes.float64}
     #: False where kernels are interpreted, so that splitting work among threads gains nothing.
     parallel: bool = True
+    #: None for a GPU, and for a software driver that acts as one.
+    processor: Processor | None = None
     #: Whether a software driver stands in for the GPU. It gets small kernels, which compile quickly
     #: (`codegen/templates/sets.py`), and elementary functions that avoid Mesa's faults.
     emulated: bool = False
@@ -68,6 +80,11 @@ class Capabilities:
     tall_reductions: bool = True
     #: The dtypes of tiles that a whole workgroup can hold and load straight from buffers.
     workgroup_tiles: frozenset[DType] = frozenset()
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it has a GPU's many threads, even if a software driver supplies them."""
+        return self.parallel and self.processor is None
 
     def holds(self, registers: int, threads: int) -> bool:
         """Whether each of a workgroup's threads can have this many registers."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -22,6 +20,7 @@ from lazyml.runtime.device import Bytes, Device, DeviceInfo, Executable
 from lazyml.runtime.memory import Buffer, MemoryPool, lose
 from lazyml.runtime.numpy.conversion import Array
 from lazyml.runtime.numpy.interpreter import Interpreter
+from lazyml.runtime.numpy.memory import acquire, first_bytes, host_memory
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Place, Plan
 
@@ -29,39 +28,25 @@ from lazyml.schedule.plan import Place, Plan
 _Layout = tuple[Shape, np.dtype[Any], int, int]
 
 
-def _host_memory() -> int:
-    # An allocation past this could succeed on paper and then have the process killed.
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return 1 << 40
-
-
-def _acquire(nbytes: int) -> Bytes:
-    try:
-        return np.empty(nbytes, np.uint8)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"the host cannot allocate {nbytes:,} more bytes") from error
-
-
 class NumpyDevice(Device):
     """The host as a device: buffers are NumPy arrays, and kernels are interpreted."""
 
     def __init__(self, info: DeviceInfo) -> None:
         capabilities = Capabilities(
-            frozenset(dtypes.ALL), parallel=False, max_bindings=256, max_buffer_bytes=_host_memory()
+            frozenset(dtypes.ALL), parallel=False, max_bindings=256, max_buffer_bytes=host_memory()
         )
         super().__init__(info, capabilities)
-        self.pool = MemoryPool(_acquire, lambda _: None, alignment=64, slab_bytes=0)
+        self.pool = MemoryPool(acquire, lambda _: None, alignment=64, slab_bytes=0)
         self.interpreter = Interpreter()
 
     def _upload(self, buffer: Buffer, data: Bytes) -> None:
-        buffer.handle[buffer.offset : buffer.offset + data.size] = data
+        first_bytes(buffer, data.size)[:] = data
 
     def _download(self, buffer: Buffer, out: Bytes) -> None:
-        out[:] = buffer.handle[buffer.offset : buffer.offset + out.size]
+        out[:] = first_bytes(buffer, out.size)
 
     def _prepare(self, plan: Plan, specialise: bool) -> Executable:
-        return _InterpretedPlan(plan, self.interpreter)
+        return InterpretedPlan(plan, self.interpreter)
 
     def source(self, kernel: Kernel) -> str:
         return format_graph(kernel.outputs)
@@ -76,7 +61,9 @@ class NumpyDevice(Device):
         self.interpreter.faults = set()
 
 
-class _InterpretedPlan(Executable):
+class InterpretedPlan(Executable):
+    """A plan that NumPy runs, on buffers in the host's memory."""
+
     def __init__(self, plan: Plan, interpreter: Interpreter) -> None:
         self._plan = plan
         self._steps = [
@@ -118,4 +105,7 @@ def _layouts(nodes: Sequence[Node], places: Sequence[Place]) -> list[_Layout]:
 
 
 def _arrays(layouts: Sequence[_Layout], slots: Sequence[Buffer]) -> list[Array]:
-    return [np.ndarray(shape, dtype, slots[slot].handle, at) for shape, dtype, slot, at in layouts]
+    return [
+        np.ndarray(shape, dtype, slots[slot].handle, slots[slot].offset + at)
+        for shape, dtype, slot, at in layouts
+    ]

@@ -11,9 +11,9 @@ import lazyml as lm
 from lazyml.runtime import registry
 
 #: Tests that take the `device` fixture run on each of these.
-BACKENDS = os.environ.get("LAZYML_TEST_BACKENDS", "numpy,vulkan").split(",")
+BACKENDS = os.environ.get("LAZYML_TEST_BACKENDS", "numpy,cpu,vulkan").split(",")
 #: For the few tests that are about back ends. CUDA has no software driver, so it must be asked for.
-EVERY_BACKEND = ["numpy", "vulkan", "opencl", "webgpu", *({"cuda"} & set(BACKENDS))]
+EVERY_BACKEND = ["numpy", "cpu", "vulkan", "opencl", "webgpu", *({"cuda"} & set(BACKENDS))]
 
 #: Lower than any real device's, so that small tensors meet every limit.
 LOW_LIMITS = {

@@ -14,6 +14,8 @@ import lazyml as lm
 WARM_UP_SECONDS = 0.25
 _REPEATS = 7
 
+Run = Callable[[], Any]
+
 
 @dataclass
 class Result:
@@ -24,6 +26,11 @@ class Result:
     @property
     def ratio(self) -> float:
         return self.reference / self.ours
+
+    @property
+    def milliseconds(self) -> str:
+        """Both times, as two cells of a table."""
+        return f"{self.ours * 1e3:.4g} ms | {self.reference * 1e3:.4g} ms"
 
 
 def seconds(run: Callable[[], Any], wait: Callable[[], None], calls: int, warm_up: float) -> float:
@@ -45,6 +52,24 @@ def seconds(run: Callable[[], Any], wait: Callable[[], None], calls: int, warm_u
 
 def time_ours(run: Callable[[], Any], calls: int = 20, warm_up: float = WARM_UP_SECONDS) -> float:
     return seconds(run, lm.synchronize, calls, warm_up)
+
+
+def in_turns(ours: Run, theirs: Run, turns: int = _REPEATS) -> Result:
+    """The median times of two functions that finish their work before they return.
+
+    They take turns, since a CPU's speed drifts. A turn starts with untimed calls, during which the
+    other library's threads stop spinning.
+    """
+
+    def turn(run: Run) -> float:
+        calls, start = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < WARM_UP_SECONDS / 2:
+            run()
+            calls += 1
+        return elapsed / calls
+
+    times = [[(turn(run), turn(run))[1] for run in (ours, theirs)] for _ in range(turns)]
+    return Result(*map(statistics.median, zip(*times, strict=True)))
 
 
 def keeping_bytecode(folder: str) -> dict[str, str]:

@@ -84,6 +84,16 @@ def _run_language(options: argparse.Namespace) -> int:
     return failures
 
 
+def _run_cpu(options: argparse.Namespace) -> int:
+    with lm.default_device(options.device or "cpu") as device:
+        print(f"lazyml {lm.__version__} on {device} ({device.info.model})")
+        if options.cpu:
+            importlib.import_module("tools.benchmarks.cpu").run_cpu()
+        if options.cpu_models:
+            importlib.import_module("tools.benchmarks.cpu_models").run_cpu_models()
+    return 0
+
+
 def _run_rows(numbers: list[int]) -> int:
     import torch
 
@@ -102,9 +112,7 @@ def _run_rows(numbers: list[int]) -> int:
             traceback.print_exc()
             failures += 1
         else:
-            times = (
-                f"{result.ours * 1e3:.4g} ms | {row.reference} | {result.reference * 1e3:.4g} ms"
-            )
+            times = result.milliseconds.replace("|", f"| {row.reference} |")
             verdict = f"{result.ratio:.2f} | {row.target} | {result.note}"
             print(f"| {number} | {row.title} | {times} | {verdict} |", flush=True)
         gc.collect()
@@ -123,6 +131,8 @@ def main() -> int:
     parser.add_argument("--sweep", action="store_true", help="irregular shapes")
     parser.add_argument("--onnx", action="store_true", help="imported models beside lm.models")
     parser.add_argument("--host", action="store_true", help="the host's share of the work")
+    parser.add_argument("--cpu", action="store_true", help="the CPU back end beside PyTorch's")
+    parser.add_argument("--cpu-models", action="store_true", help="published models on the CPU")
     parser.add_argument("--device", help="a lazyml device, such as vulkan or cuda:1")
     group = parser.add_argument_group("language models, beside llama.cpp")
     group.add_argument(
@@ -137,6 +147,8 @@ def main() -> int:
     group.add_argument("--files", type=Path, metavar="FOLDER", help="keep the model files here")
     group.add_argument("--tiny", action="store_true", help="try the rows at a size of no interest")
     options = parser.parse_args()
+    if options.cpu or options.cpu_models:
+        return _run_cpu(options)
     has_llama_cpp = shutil.which("llama-bench", path=options.llama_cpp)
     needs_gpu = options.rows or options.sweep or options.onnx
     if not (needs_gpu or options.host or options.language):

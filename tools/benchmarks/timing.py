@@ -18,7 +18,7 @@ def time_torch(run: Callable[[], Any], calls: int = 20, warm_up: float = WARM_UP
 
 def check(ours: lm.Tensor, theirs: torch.Tensor, tolerance: float) -> None:
     """Compare by the norm of the difference, over the norm of PyTorch's result."""
-    got = torch.from_numpy(ours.astype(lm.float32).numpy()).cuda()
+    got = torch.from_numpy(ours.astype(lm.float32).numpy()).to(theirs.device)
     expected = theirs.detach().float()
     error = float((got - expected).norm() / expected.norm())
     if not error <= tolerance:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lazyml.codegen.kernel_ir.builder import Value, all_of
-from lazyml.codegen.kernel_ir.operations import Math
+from lazyml.codegen.math.exponential import rough_exp2
 from lazyml.codegen.templates.attention.problem import LOG2_E, LOWEST, Lines
 from lazyml.codegen.templates.attention.tier import BlockValues, StepInputs, Sums, Tier
 from lazyml.ir import dtypes
@@ -189,7 +189,7 @@ class _Pass:
         if self.given.additive:
             weight = problem.weight(score - shifts[0], shifts[1])
         else:
-            weight = builder.apply(Math.EXP2, builder.fma(score, problem.base_two, shifts[0]))
+            weight = rough_exp2(builder.fma(score, problem.base_two, shifts[0]))
         return problem.only_if(seen, weight, 0)
 
     def damped(self, weights: BlockValues, products: BlockValues) -> BlockValues:
@@ -341,3 +341,6 @@ def key_value_gradients(tier: Tier) -> None:
             work.walk(functools.partial(capped_step if is_damped else step, sums))
         for number, total in sums.items():
             work.store(number, total, None if number else work.scales())
+
+
+PASSES = {"forward": forward, "query": query_gradient, "key_value": key_value_gradients}

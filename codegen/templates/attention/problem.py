@@ -11,7 +11,7 @@ from lazyml.codegen import storage
 from lazyml.codegen.evaluate import Evaluator
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Operand, Value
-from lazyml.codegen.kernel_ir.operations import Math
+from lazyml.codegen.math.exponential import rough_exp2, rough_log2
 from lazyml.codegen.math.hyperbolic import tanh
 from lazyml.codegen.templates.attention.visibility import Visibility
 from lazyml.ir import dtypes
@@ -109,7 +109,7 @@ class Problem:
 
     def weight(self, score: Value, peak: Value) -> Value:
         """exp(score - peak). Subtracting first makes the greatest weight exactly 1 at any scale."""
-        return self.builder.apply(Math.EXP2, (score - peak) * self.base_two)
+        return rough_exp2((score - peak) * self.base_two)
 
     def dropped(self, value: Value, *at: Index) -> Value:
         """`value`, or 0 where dropout removes the element at (head, query, key)."""
@@ -131,7 +131,7 @@ class Problem:
         builder, peak = self.builder, peak * self.unit
         if self.how.pieces > 1:
             return peak if number == 1 else total
-        logarithm = builder.apply(Math.LOG2, total) * math.log(2)
+        logarithm = rough_log2(total) * math.log(2)
         log_total = peak + logarithm
         wanted = log_total if number == 1 else peak - log_total + logarithm
         return builder.select(total.equals(0), 0, wanted)

@@ -19,12 +19,6 @@ from lazyml.schedule.rewrites.attention import decodes
 
 Tiling = pipelined.Staging | workgroup.Tiling | subgroup.Tiling | subgroup.Spread | registers.Tiling
 
-_PASSES = {
-    "forward": blockwise.forward,
-    "query": blockwise.query_gradient,
-    "key_value": blockwise.key_value_gradients,
-}
-
 
 @dataclass(frozen=True)
 class Preferences:
@@ -43,7 +37,7 @@ def attention(builder: KernelBuilder, preferences: Preferences) -> None:
     if decodes(problem.how, problem.sizes):
         decode.Decoder(problem, decode.choose(problem, preferences.decode)).build()
     else:
-        _PASSES[problem.how.computes](_tier(problem, preferences))
+        blockwise.PASSES[problem.how.computes](_tier(problem, preferences))
 
 
 def _tier(problem: Problem, preferences: Preferences) -> Tier:

@@ -59,6 +59,7 @@ class BlockLines:
         self._reads_halves = (
             product.dtype is dtypes.float16
             and not (format.zero or format.code_book)
+            and limits.is_gpu
             and limits.half_conversion
             and not limits.flushes_halves
         )

@@ -32,7 +32,7 @@ def fold_rows(groups: list[Group], outputs: Collection[Node], limits: Capabiliti
     producer = {member: group for group in groups for member in group.members}
     folded: set[Group] = set()
     siblings: dict[Hashable, list[Group]] = {}
-    for group in groups if limits.parallel else ():
+    for group in groups if limits.is_gpu else ():
         siblings.setdefault(shared_operands(group.leader), []).append(group)
     siblings.pop(None, None)
     for group in (group for some in siblings.values() if _is_small(some, limits) for group in some):
@@ -100,7 +100,7 @@ def fold_updates(groups: list[Group], limits: Capabilities) -> list[Group]:
     result = []
     for group in groups:
         hosts = {producer[source] for source in group.sources if source in producer}
-        host = next((h for h in hosts if limits.parallel and _can_update(h, group, limits)), None)
+        host = next((h for h in hosts if limits.is_gpu and _can_update(h, group, limits)), None)
         if host is None:
             result.append(group)
         else:

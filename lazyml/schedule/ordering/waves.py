@@ -110,4 +110,4 @@ def _kind(group: Group, capabilities: Capabilities) -> Hashable:
     """A key that is equal for groups that can share a launch."""
     if group.is_pointwise and group.members[0].size <= _SMALL:
         return "small"
-    return (capabilities.parallel and shared_operands(group.leader)) or group
+    return (capabilities.is_gpu and shared_operands(group.leader)) or group

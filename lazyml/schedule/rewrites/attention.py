@@ -76,6 +76,8 @@ def _has_template(node: Node, sizes: Sizes, limits: Capabilities) -> bool:
 
 def _pieces(how: Attention, sizes: Sizes, limits: Capabilities) -> int:
     """How many pieces to split a pass into."""
+    if not limits.is_gpu:
+        return 1
     depth, repeats = sizes.depth + sizes.value_depth, 1
     if how.computes == "key_value":
         walked, repeats = how.reach(_BLOCK, sizes.queries), sizes.group

@@ -34,7 +34,7 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
             return (
                 _concat_in_stages(node, most) if len(node.inputs) > most else narrow_to_int32(node)
             )
-        case Op.SCATTER if node.arg.combine == "set":
+        case Op.SCATTER if node.arg.combine == "set" and not capabilities.processor:
             return _scatter_last_wins(node)
         case Op.SCATTER if node.arg.combine != "store" and node.dtype.itemsize < 4:
             # Atomics work on whole words.

@@ -21,7 +21,7 @@ _SPARED_PER_UNIT = 1 << 18
 def add_in_place(node: Node, capabilities: Capabilities) -> Node:
     """Rewrite `total + padded slice` as an update of `total`, if the sum is long."""
     spared = _SPARED_PER_UNIT * capabilities.compute_units
-    if capabilities.emulated or not capabilities.parallel:
+    if capabilities.emulated or not capabilities.is_gpu:
         spared = _SPARED_ON_HOST
     if (found := _terms(node, spared)) is None or not _is_long(found[0], spared):
         return node

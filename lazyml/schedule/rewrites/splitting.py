@@ -33,6 +33,8 @@ _SCAN_BLOCK = 64
 _FEW_PIECES = 8
 #: A product with so few rows waits for memory, and its pieces cost little to add. It gets more.
 _THIN_ROWS = 64
+#: The least results, and the least depth, that are worth a core of a CPU.
+_CORE_TILE, _CORE_DEPTH = 1 << 12, 1 << 13
 
 
 def split(node: Node, capabilities: Capabilities) -> Node:
@@ -43,9 +45,11 @@ def split(node: Node, capabilities: Capabilities) -> Node:
     match node.op:
         case Op.REDUCE:
             return _split_reduction(node, capabilities)
-        case Op.SCAN:
+        case Op.MATMUL if not capabilities.is_gpu:
+            return _split_depth(node, capabilities)
+        case Op.SCAN if capabilities.is_gpu:
             return _split_scan(node)
-        case Op.SORT:
+        case Op.SORT if capabilities.is_gpu:
             return _split_sort(node, capabilities)
         case Op.MATMUL:
             return align_product(node, capabilities, lambda n: _split_depth(n, capabilities))
@@ -155,11 +159,20 @@ def _depth_pieces(node: Node, compute_units: int) -> int:
     return pieces
 
 
+def _pieces_for_cores(node: Node, cores: int) -> int:
+    """The same for a CPU, where only a small result leaves cores idle."""
+    return min(
+        cores * _CORE_TILE // max(node.size, _CORE_TILE), node.inputs[0].shape[-1] // _CORE_DEPTH
+    )
+
+
 def _split_depth(node: Node, capabilities: Capabilities) -> Node:
     """Split-K: pieces of the inner dimension become a batch of products, which are then summed."""
     left, right, *choices = node.inputs
     axis, depth = len(node.shape) - 2, left.shape[-1]
-    pieces = _depth_pieces(node, capabilities.compute_units)
+    pieces = (_depth_pieces if capabilities.is_gpu else _pieces_for_cores)(
+        node, capabilities.compute_units
+    )
     if capabilities.max_loop_iterations:
         # Loops that the driver declines to unroll count too, so the margin is wide.
         pieces = max(pieces, ceil_div(depth, capabilities.max_loop_iterations // 32))

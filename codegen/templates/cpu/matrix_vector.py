@@ -1,0 +1,202 @@
+"""Products in which one side has only a few rows or columns.
+
+The time goes into reading the other side, the matrix. So that is read once, where it lies and in
+its own order, and half precision or quantised blocks are decoded in registers. A workgroup collects
+the sums of some of the matrix's lines in scratch memory, and then runs the epilogue on them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+from lazyml.codegen import storage
+from lazyml.codegen.dequantize import CODES
+from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.kernel_ir.types import Memory, register_dtype
+from lazyml.codegen.templates.cpu.lanes import across_lanes, lanes_of, processor_of
+from lazyml.codegen.templates.cpu.operands import copy_line, slabs_of
+from lazyml.codegen.templates.cpu.panels import Place
+from lazyml.codegen.templates.cpu.pointwise import write
+from lazyml.codegen.templates.cpu.sweep import WORKGROUP_COST, Sweep, columns, evenly, share
+from lazyml.codegen.templates.matmul.block_lines import BlockLines, has_block_lines
+from lazyml.codegen.templates.matmul.product import Factor, Product, multiply_add
+from lazyml.ir.index import Index
+from lazyml.ir.node import Op
+from lazyml.ir.sizes import ceil_div
+from lazyml.schedule.vector_products import vector_side
+
+#: The most depth of the vectors that is packed at a time, and the most lines of a workgroup.
+_SLAB, _MOST_LINES = 1 << 13, 1 << 12
+#: The lines of the matrix that are read side by side. More streams keep more of memory busy.
+_STREAMS = 4
+
+
+def matrix_vector(product: Product) -> None:
+    _MatrixVector(product).build()
+
+
+class _MatrixVector:
+    def __init__(self, product: Product) -> None:
+        self.product, self.builder, self.evaluator = product, product.builder, product.evaluator
+        builder, side = product.builder, vector_side(product.node)
+        assert side is not None
+        self.few = Factor.of(product.node, side)
+        #: A gated layer has two.
+        self.matrices = {x: Factor.of(x, 1 - side) for x in product.nodes if x.op is Op.MATMUL}
+        matrix = self.matrices[product.node]
+        self.lanes, self.dtype = lanes_of(builder, product.dtype), register_dtype(product.dtype)
+        self.extent, self.count = matrix.extent, self.few.extent
+
+        # Where the lanes run across lines, wide parts read longer runs of memory.
+        parts = processor_of(builder).cores * (8 if matrix.runs_along_depth else 1)
+        vectors = ceil_div(self.extent, self.lanes)
+        least = WORKGROUP_COST // (product.depth * self.count)
+        wanted = max(ceil_div(vectors * product.batches, parts), least)
+        self.vectors = evenly(vectors, min(wanted, _MOST_LINES // self.lanes))
+        part = product.launch(ceil_div(vectors, self.vectors), self.lanes)
+        self.first_vector = part * builder.size(self.vectors)
+        self.first = (self.first_vector * self.lanes).named("first_line")
+
+    def _scratch(self, name: str, length: int) -> Place:
+        """A row for each of the few vectors. An odd stride spreads them over the cache."""
+        stride = length + 5 * self.lanes
+        return Place(self.builder.shared(name, self.dtype, self.count * stride), 0, stride)
+
+    def _own_lines(self) -> Iterator[tuple[Index, Value]]:
+        """The workgroup's lines, a lane to each, with their places among the sums."""
+        for line in columns(self.builder, self.extent, self.lanes, self.first_vector, self.vectors):
+            yield line, self.builder.index(line) - self.first
+
+    def _each_vector(self, unroll: bool = False) -> Iterator[tuple[Value, Index]]:
+        with self.builder.loop(self.count, "which", unroll=unroll) as which:
+            yield which, self.builder.bind("which", which, self.count)
+
+    def build(self) -> None:
+        builder, product = self.builder, self.product
+        sums = {node: self._scratch("sums", _MOST_LINES) for node in self.matrices}
+        for node, matrix in self.matrices.items():
+            target = sums[node]
+            for which, _ in self._each_vector():
+                with builder.loop(builder.size(self.vectors), "vector") as vector:
+                    builder.store(
+                        target.memory, target.index(which, vector * self.lanes + builder.thread), 0
+                    )
+            if has_block_lines(product, matrix, CODES):
+                self._add_blocks(matrix, target)
+            else:
+                (self._add_along if matrix.runs_along_depth else self._add_across)(matrix, target)
+        for which, vector_at in self._each_vector():
+            for line, at in self._own_lines():
+                for node, (memory, _, stride) in sums.items():
+                    total = storage.normalise(builder.load(memory, which * stride + at), node.dtype)
+                    self.evaluator.computed[node] = lambda total=total: total  # type: ignore[misc]
+                pair = (vector_at, line) if self.few.is_left else (line, vector_at)
+                write(self.evaluator, product.outputs, product.position(*pair))
+
+    def _element(self, factor: Factor, outer: Index, depth: Index) -> Value:
+        return self.evaluator.value(factor.node, factor.at(self.product.batch, outer, depth))
+
+    def _add_across(self, matrix: Factor, sums: Place) -> None:
+        """For a matrix whose lines are neighbours in memory: add a few steps to all the sums."""
+        builder, depth = self.builder, self.product.depth
+        steps = math.gcd(depth, 2 * _STREAMS if self.count == 1 else _STREAMS)
+        with builder.loop(builder.size(depth // steps), "round") as round_:
+            first = builder.bind("round", round_, depth // steps) * steps
+            for line, at in self._own_lines():
+                elements = [self._element(matrix, line, first + step) for step in range(steps)]
+                for which, vector_at in self._each_vector(unroll=True):
+                    factors = (self._element(self.few, vector_at, first + n) for n in range(steps))
+                    pairs = list(zip(elements, factors, strict=True))
+                    start, where = pairs[0][0] * pairs[0][1], sums.index(which, at)
+                    total = functools.reduce(
+                        lambda x, pair: multiply_add(*pair, x), pairs[1:], start
+                    )
+                    builder.store(sums.memory, where, builder.load(sums.memory, where) + total)
+
+    def _groups(self, sums: Place) -> Iterator[tuple[list[Index], Memory]]:
+        """Groups of the workgroup's lines, with partial sums that are then added to `sums`."""
+        builder, lanes = self.builder, self.lanes
+        fitting = processor_of(builder).registers // 2 // self.count
+        size = min(_STREAMS, lanes, 1 << fitting.bit_length() - 1)
+        own = share(builder, self.first, self.vectors * lanes, self.extent)
+        with builder.loop(own.ceil_div(size), "group") as group:
+            first = self.first + group * size
+            partials = builder.filled("partials", builder.literal(0, self.dtype), self.count * size)
+            yield (
+                [builder.clamp("line", first + n, self.extent, size) for n in range(size)],
+                partials,
+            )
+            for which, _ in self._each_vector(unroll=True):
+                vectors = [builder.load(partials, which * size + n) for n in range(size)]
+                totals = across_lanes("add", vectors, lanes)
+                with builder.when(builder.thread < size):
+                    where = sums.index(which, group * size + builder.thread)
+                    builder.store(sums.memory, where, builder.load(sums.memory, where) + totals)
+
+    def _add_along(self, matrix: Factor, sums: Place) -> None:
+        """For a matrix whose lines run along the depth: the lanes do too."""
+        builder, product = self.builder, self.product
+        slabs, packed = (
+            slabs_of(product, [matrix], self.lanes, _SLAB),
+            self._scratch("vectors", _SLAB),
+        )
+        with builder.loop(builder.size(slabs.pieces), "slab") as slab:
+            first, _ = slabs.range(slab)
+            for which, vector_at in self._each_vector():
+                copy_line(product, self.few, vector_at, slabs, slab, packed.moved(which, 0))
+            for lines, partials in self._groups(sums):
+                for depth in slabs.positions(slab):
+                    elements = [self._element(matrix, line, depth) for line in lines]
+                    for which, _ in self._each_vector(unroll=True):
+                        factor = builder.load(
+                            packed.memory, packed.index(which, builder.index(depth) - first)
+                        )
+                        for slot, element in enumerate(elements):
+                            at = which * len(lines) + slot
+                            builder.store(
+                                partials,
+                                at,
+                                multiply_add(element, factor, builder.load(partials, at)),
+                            )
+
+    def _add_blocks(self, matrix: Factor, sums: Place) -> None:
+        """For quantised lines: a lane takes a run of codes, and the vectors are packed to match."""
+        builder, product = self.builder, self.product
+        runs, room = product.depth // CODES, _SLAB // CODES + self.lanes
+        slabs = Sweep(builder, runs, runs, self.lanes, _SLAB // CODES // self.lanes)
+        blocks, packed = (
+            BlockLines(product, matrix, CODES, self.lanes),
+            self._scratch("vectors", CODES * room),
+        )
+        zero = builder.literal(0, self.dtype)
+        with builder.loop(builder.size(slabs.pieces), "slab") as slab:
+            first, _ = slabs.range(slab)
+
+            def place(which: Value, code: Value, run: Index) -> Value | int:
+                return packed.index(which, code * room + builder.index(run) - first)
+
+            for which, vector_at in self._each_vector():
+                for run in slabs.positions(slab):
+                    with builder.loop(CODES, "code") as code:
+                        depth = run * CODES + builder.bind("code", code, CODES)
+                        builder.store(
+                            packed.memory,
+                            place(which, code, run),
+                            self._element(self.few, vector_at, depth),
+                        )
+            for lines, partials in self._groups(sums):
+                for run in slabs.positions(slab):
+                    for which, _ in self._each_vector(unroll=True):
+                        vector = builder.local("vector", self.dtype, CODES)
+                        with builder.loop(CODES, "code", unroll=True) as code:
+                            builder.store(
+                                vector, code, builder.load(packed.memory, place(which, code, run))
+                            )
+                        for slot, line in enumerate(lines):
+                            at = which * len(lines) + slot
+                            total = blocks.add_products(
+                                builder.load(partials, at), line, run * CODES, vector, zero
+                            )
+                            builder.store(partials, at, total)

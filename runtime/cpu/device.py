@@ -1,0 +1,110 @@
+"""The host's processor behind lazyml's device interface."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lazyml.codegen.kernel_ir.program import Program
+from lazyml.codegen.printers.llvm import ENTRY_POINT, print_llvm
+from lazyml.ir import dtypes
+from lazyml.ir.capabilities import Capabilities, Processor
+from lazyml.ir.node import Op
+from lazyml.runtime.compiled import CompiledDevice
+from lazyml.runtime.cpu.compiler import VERSION, Compiler
+from lazyml.runtime.cpu.jobs import Jobs
+from lazyml.runtime.cpu.memory import ALIGNMENT, allocate
+from lazyml.runtime.cpu.targets import Target
+from lazyml.runtime.cpu.workers import SCRATCH_BYTES, Workers
+from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.dispatch import Dispatch
+from lazyml.runtime.faults import TABLE_WORDS
+from lazyml.runtime.host_steps import SegmentedPlan
+from lazyml.runtime.memory import Buffer, MemoryPool
+from lazyml.runtime.numpy.device import InterpretedPlan
+from lazyml.runtime.numpy.interpreter import Interpreter
+from lazyml.runtime.numpy.memory import first_bytes, host_memory
+from lazyml.schedule.kernel import Kernel
+from lazyml.schedule.plan import Plan
+
+
+def capabilities(target: Target, cores: int) -> Capabilities:
+    return Capabilities(
+        frozenset(dtypes.ALL),
+        processor=Processor(cores, *target.vectors),
+        # The scheduler cuts sums by this. Were it the cores, results would depend on their number.
+        compute_units=16,
+        max_workgroups=1 << 31,
+        max_shared_bytes=SCRATCH_BYTES,
+        max_buffer_bytes=host_memory(),
+        alignment=ALIGNMENT,
+    )
+
+
+def _is_left_to_numpy(kernel: Kernel) -> bool:
+    """NumPy sorts with the host's vectors already, and a custom kernel's form for it is Python."""
+    return kernel.leader is not None and kernel.leader.op in (Op.SORT, Op.CUSTOM)
+
+
+class CpuDevice(CompiledDevice):
+    """Compiles kernels for `target`, and runs them on `cores` threads."""
+
+    source_suffix = "ll"
+    rough_rates = 1e10, 5e10
+
+    def __init__(self, info: DeviceInfo, target: Target, cores: int) -> None:
+        super().__init__(info, capabilities(target, cores))
+        self.driver = target, VERSION, cores
+        self.compiler, self._cores = Compiler(target), cores
+        self.pool = MemoryPool(allocate, lambda _: None, ALIGNMENT)
+        self._fault_table = np.zeros(TABLE_WORDS, np.uint32)
+
+    @functools.cached_property
+    def _workers(self) -> Workers:
+        return Workers(self.compiler, self._cores)
+
+    def software(self) -> dict[str, str]:
+        bits = 8 * self.compiler.target.vectors[0]
+        return {"compiler": f"LLVM {VERSION}, for {self._cores} threads and {bits}-bit vectors"}
+
+    def _upload(self, buffer: Buffer, data: Bytes) -> None:
+        first_bytes(buffer, data.size)[:] = data
+
+    def _download(self, buffer: Buffer, out: Bytes) -> None:
+        out[:] = first_bytes(buffer, out.size)
+
+    def _synchronize(self) -> None:
+        """There is nothing to wait for: a run has finished by the time that it returns."""
+
+    def _read_faults(self, count: int) -> Iterable[int]:
+        return self._fault_table[:count].nonzero()[0]
+
+    def _clear_faults(self) -> None:
+        self._fault_table[:] = 0
+
+    def source(self, kernel: Kernel) -> str:
+        if _is_left_to_numpy(kernel):
+            return f"; NumPy runs {kernel.name}\n"
+        return super().source(kernel)
+
+    def print(self, program: Program) -> str:
+        return print_llvm(program)
+
+    def compile(self, source: str, program: Program) -> Any:
+        return self.compiler.load(source, [ENTRY_POINT], {})
+
+    def _prepare(self, plan: Plan, specialise: bool) -> Executable:
+        kinds = {_is_left_to_numpy(step.kernel) for step in plan.steps}
+        if len(kinds) > 1:
+            prepare = functools.partial(self._prepare, specialise=specialise)
+            return SegmentedPlan(plan, self, prepare, apart=_is_left_to_numpy)
+        if True in kinds:
+            return InterpretedPlan(plan, Interpreter())
+        return super()._prepare(plan, specialise)
+
+    def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
+        seconds = [self.rough_seconds(step.kernel) for step in plan.steps]
+        return Jobs(self._workers, plan, dispatches, seconds, self._fault_table.ctypes.data)
