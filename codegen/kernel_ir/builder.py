@@ -38,6 +38,7 @@ from lazyml.codegen.kernel_ir.program import (
     Loop,
     Operation,
     Placement,
+    Prefetch,
     Return,
     Statement,
     Store,
@@ -421,6 +422,9 @@ class Builder:
         if value.type is not wanted and value.type != wanted:
             raise TypeError(f"a {value.type} stored into {memory.name}, which holds {type}")
         self.emit(Store(memory, None if index is None else self.coerce(index), value, type))
+
+    def prefetch(self, memory: Memory, index: Value) -> None:
+        self.emit(Prefetch(memory, index))
 
     def atomic(self, kind: AtomicKind, memory: Memory, index: Value, *values: Value) -> Value:
         """Combine into a buffer, read as the type of `values`, and return what was there."""

@@ -127,6 +127,8 @@ class Basic(_Opcode):
     PACK_HALVES = auto()
     #: (word, which) The low (0) or high (1) float16 of a uint32, as a float32.
     UNPACK_HALF = auto()
+    #: (a, b) Of int32s that each hold two int16s: the sum of the two products. Only a CPU has it.
+    DOT_PAIRS = auto()
     #: (x, mask) The 32-bit `x` of the subgroup's thread whose number differs by the bits of `mask`.
     SHUFFLE_XOR = auto()
     #: (number) A tile in which every element is that float32.

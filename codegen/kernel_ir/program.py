@@ -186,6 +186,14 @@ class AwaitCopies:
 
 
 @dataclass(eq=False)
+class Prefetch:
+    """Hints that an element of a buffer will be used soon. The index may be out of range."""
+
+    memory: Memory
+    index: Instruction
+
+
+@dataclass(eq=False)
 class Loop:
     """Counts from 0 up to `count`. Without a count, it runs until a `Break`."""
 
@@ -232,6 +240,7 @@ Statement = (
     | Copy
     | CommitCopies
     | AwaitCopies
+    | Prefetch
     | Loop
     | If
     | Barrier
@@ -311,6 +320,8 @@ def operands_of(statement: Statement) -> tuple[Instruction, ...]:
             return (*placement.operands, value)
         case Copy(_, target_index, _, source_index, inside):
             return (target_index, source_index, inside)
+        case Prefetch(_, index):
+            return (index,)
         case Loop(count=used) | If(condition=used) | Return(value=used):
             return () if used is None else (used,)
         case Declare() | CommitCopies() | AwaitCopies() | Barrier() | Break():

@@ -209,6 +209,8 @@ def _basic_fits(op: Basic, value: Instruction) -> bool:
             return fits(_UINT32, _FLOAT32, _FLOAT32)
         case Basic.UNPACK_HALF:
             return fits(_FLOAT32, _UINT32, _UINT32) and (operands[1].constant or 0) < 2
+        case Basic.DOT_PAIRS:
+            return fits(*[[dtypes.int32]] * 3)
         case Basic.SHUFFLE_XOR:
             return fits(_WORDS, [value.dtype], _UINT32)
         case Basic.TILE_FILL:

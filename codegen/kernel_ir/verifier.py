@@ -33,6 +33,7 @@ from lazyml.codegen.kernel_ir.program import (
     Instruction,
     Invoke,
     Loop,
+    Prefetch,
     Program,
     Return,
     Statement,
@@ -162,6 +163,10 @@ class _Body:
                 self._check_memory(source)
                 if not type_rules.copy_fits(statement):
                     self._fail(f"{statement} does not move 16 bytes from a buffer to shared memory")
+            case Prefetch(memory, index):
+                self._check_memory(memory)
+                if memory.space != "buffer" or not type_rules.is_index(index):
+                    self._fail(f"{statement} names no element of a buffer")
             case Barrier("workgroup"):
                 self._check_uniform("a barrier")
             case Break():

@@ -32,6 +32,7 @@ from lazyml.codegen.kernel_ir.program import (
     Invoke,
     Loop,
     Placement,
+    Prefetch,
     Program,
     Return,
     Statement,
@@ -143,6 +144,8 @@ class Rewriter(Builder):
                 self.emit(
                     Copy(*into, self.memories[source], self.get(source_index), self.get(inside))
                 )
+            case Prefetch(memory, index):
+                self.prefetch(self.memories[memory], self.get(index))
             case Return(result):
                 self.finish(None if result is None else self.new_result(self.get(result)))
             case Barrier() | Break() | CommitCopies() | AwaitCopies():

@@ -24,6 +24,7 @@ from lazyml.codegen.kernel_ir.program import (
     If,
     Instruction,
     Loop,
+    Prefetch,
     Program,
     Return,
     Statement,
@@ -156,6 +157,8 @@ class Printer(abc.ABC):
                     self.block("} else", otherwise)
             case Barrier():
                 self.barrier(statement)
+            case Prefetch():
+                pass  # a GPU hides the wait behind its other threads
             case Break():
                 self.line("break;")
             case Return(value):

@@ -364,6 +364,8 @@ class _GlslPrinter(Printer):
             case Basic.UNPACK_HALF:
                 self._type(dtypes.float16)
                 return f"float(unpackFloat2x16({self.bare(operands[0])})[{self.bare(operands[1])}])"
+            case Basic.DOT_PAIRS:
+                raise self.cannot_spell(value)
             case Basic.SHUFFLE_XOR:
                 self._extensions.add("GL_KHR_shader_subgroup_shuffle")
                 return f"subgroupShuffleXor({self.arguments(operands)})"

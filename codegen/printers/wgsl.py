@@ -310,6 +310,7 @@ class _WgslPrinter(Printer):
             case (
                 Basic.PACK_HALVES
                 | Basic.UNPACK_HALF
+                | Basic.DOT_PAIRS
                 | Basic.SHUFFLE_XOR
                 | Basic.TILE_FILL
                 | Basic.TILE_PRODUCT

@@ -63,8 +63,12 @@ def quantised() -> Result:
     return result
 
 
-def minilm(file: str, tolerance: float, *shape: int) -> Result:
-    path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+def minilm(file: str, *shape: int) -> Result:
+    """Both sides are checked against the float32 file, since int8 magnifies any last bit."""
+    exact, path = (
+        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", file)
+    )
     ids = np.random.default_rng(0).integers(1000, 20_000, shape)
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
     session, model = onnxruntime.InferenceSession(path), lm.onnx.load(path)
@@ -73,24 +77,27 @@ def minilm(file: str, tolerance: float, *shape: int) -> Result:
     def ours() -> np.ndarray:
         return model(**inputs)[0].numpy()
 
-    theirs = functools.partial(session.run, None, inputs)
-    expected = theirs()[0]
-    if not (error := np.linalg.norm(ours() - expected) / np.linalg.norm(expected)) <= tolerance:
-        raise AssertionError(f"the result differs from onnxruntime's by {error:.1e}")
+    def theirs() -> np.ndarray:
+        return session.run(None, inputs)[0]
+
+    expected = onnxruntime.InferenceSession(exact).run(None, inputs)[0]
+    mine, other = (
+        np.linalg.norm(run() - expected) / np.linalg.norm(expected) for run in (ours, theirs)
+    )
+    if not mine <= 1.25 * other + 1e-5:
+        raise AssertionError(f"the error is {mine:.1e}, and onnxruntime's {other:.1e}")
     return in_turns(ours, theirs)
 
 
-#: In the int8 model a last bit can move an activation to the next step, and so change the result.
-_FILES = {"float32": ("model", 1e-5), "int8": ("model_quantized", 0.1)}
 ROWS = {
     f"GPT-2, {_NEW} tokens": ("transformers", gpt2),
     f"1B Q4_K_M, {_NEW // 2} tokens": ("our float32", quantised),
     **{
         f"ONNX MiniLM {name}, {batch}x{length}": (
             "onnxruntime",
-            functools.partial(minilm, *file, batch, length),
+            functools.partial(minilm, file, batch, length),
         )
-        for name, file in _FILES.items()
+        for name, file in (("float32", "model"), ("int8", "model_quantized"))
         for batch, length in ((1, 16), (1, 128), (8, 128))
     },
 }

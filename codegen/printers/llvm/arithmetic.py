@@ -160,6 +160,16 @@ def basic(code: Lanes, op: Basic, value: Instruction, operands: list[Register]) 
             word = code.binary("lshr", word, code.binary("shl", which, _number(4, which)))
             half = code.cast("bitcast", code.cast("trunc", word, "i16"), "half")
             return code.cast("fpext", half, "float")
+        case Basic.DOT_PAIRS:  # in the form that LLVM turns into one instruction
+            count = 2 * code.width
+            halves = (
+                code.pure(f"bitcast {y} to <{count} x i16>", "i16", count, y)
+                for y in map(code.vector, operands)
+            )
+            products = code.binary("mul", *(code.cast("sext", y, "i32") for y in halves))
+            return code.binary(
+                "add", *(code.shuffle(products, *range(n, count, 2)) for n in (0, 1))
+            )
         case Basic.SHUFFLE_XOR if operands[1].known:
             bits = operands[1].known[0]
             return code.shuffle(x, *(lane ^ bits for lane in range(x.lanes))) if varies(x) else x

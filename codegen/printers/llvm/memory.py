@@ -6,6 +6,8 @@ and out of bounds. So all memory must have a margin that can be read. Stores are
 
 from __future__ import annotations
 
+import math
+
 from lazyml.codegen.printers.llvm.function import Register, integers, vector_type
 from lazyml.codegen.printers.llvm.lanes import Lanes, Sum, element_type, varies
 from lazyml.ir.dtypes import DType
@@ -15,6 +17,9 @@ from lazyml.ir.sizes import power_of_two_above
 MARGIN = 4096
 #: Indices that span up to this many vectors are loaded whole and shuffled. Others are gathered.
 MAX_STRIDE = 4
+#: Runs of this many neighbours are stored one by one. Shorter ones are scattered.
+_SHORTEST_RUN = 4
+CACHE_LINE = 64
 
 
 class Array:
@@ -22,7 +27,7 @@ class Array:
 
     def __init__(self, code: Lanes, start: Register, dtype: DType) -> None:
         self.code, self.start, self.element = code, start, element_type(dtype)
-        self.alignment = integers("i32", dtype.itemsize)
+        self.itemsize, self.alignment = dtype.itemsize, integers("i32", dtype.itemsize)
 
     def _moved(self, address: Register, by: Register) -> Register:
         if by.known == (0,):
@@ -78,6 +83,15 @@ class Array:
         order = [offset - lowest for offset in index.offsets]
         return loaded if order == list(range(count)) else code.shuffle(loaded, *order)
 
+    def prefetch(self, index: Sum) -> None:
+        """Fetch the cache lines of neighbouring lanes. A gather is not worth it."""
+        code, per_line = self.code, CACHE_LINE // self.itemsize
+        lowest, highest = min(index.offsets), max(index.offsets)
+        if not index.scattered and highest - lowest < MAX_STRIDE * code.width:
+            for offset in range(lowest, highest + 1, per_line):
+                hints = (integers("i32", n) for n in (0, 2, 1))  # to read, into L2, as data
+                code.line(code.call("void", "prefetch.p0", self._address(index, offset), *hints))
+
     def store(self, index: Sum, value: Register) -> None:
         """Of several lanes with one index, any may win."""
         code, mask, first = self.code, self.code.mask, index.offsets[0]
@@ -86,12 +100,21 @@ class Array:
         if not varies(index) and not varies(value):
             code.line(f"store {value}, {self._address(index, first)}, align {self.alignment.text}")
             return
-        value = code.vector(value)
-        if index.scattered or index.offsets != tuple(range(first, first + code.width)):
+        value, run = code.vector(value), _run_length(index.offsets)
+        if index.scattered or run < (code.width if mask else min(code.width, _SHORTEST_RUN)):
             name, where = self._scattered("scatter", index, mask)
             code.line(code.call("void", name, value, *where))
-        elif mask is None:
-            code.line(f"store {value}, {self._address(index, first)}, align {self.alignment.text}")
-        else:
+        elif mask:
             operands = value, self._address(index, first), self.alignment, mask
             code.line(code.call("void", f"masked.store.{value.suffix}.p0", *operands))
+        else:
+            for lane in range(0, code.width, run):
+                part = code.shuffle(value, *range(lane, lane + run)) if run < code.width else value
+                address = self._address(index, index.offsets[lane])
+                code.line(f"store {part}, {address}, align {self.alignment.text}")
+
+
+def _run_length(offsets: tuple[int, ...]) -> int:
+    """The longest power of two such that each run of so many lanes has consecutive indices."""
+    breaks = (lane for lane in range(1, len(offsets)) if offsets[lane] != offsets[lane - 1] + 1)
+    return math.gcd(len(offsets), *breaks)

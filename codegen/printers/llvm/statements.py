@@ -29,6 +29,7 @@ from lazyml.codegen.kernel_ir.program import (
     Instruction,
     Invoke,
     Loop,
+    Prefetch,
     Program,
     Return,
     Statement,
@@ -50,14 +51,13 @@ from lazyml.codegen.printers.llvm.lanes import (
     literal,
     varies,
 )
-from lazyml.codegen.printers.llvm.memory import Array
+from lazyml.codegen.printers.llvm.memory import CACHE_LINE, Array
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
 from lazyml.ir.sizes import round_up
 
 ENTRY_POINT = "kernel"
 _HEADER = f"define void @{ENTRY_POINT}(ptr %arguments, i64 %workgroup, ptr %scratch) nounwind"
-_CACHE_LINE = 64
 
 
 def print_llvm(program: Program) -> str:
@@ -78,7 +78,7 @@ class _Printer:
             self.places[argument] = 8 * at  # type: ignore[index]
         end = 0
         for array in program.shared:
-            self.places[array], end = end, round_up(end + array.nbytes, _CACHE_LINE)
+            self.places[array], end = end, round_up(end + array.nbytes, CACHE_LINE)
 
     def _place(self, base: str, thing: Memory | Instruction) -> Register:
         return self.code.pure(f"getelementptr i8, ptr %{base}, i64 {self.places[thing]}", "ptr", 1)
@@ -132,6 +132,8 @@ class _Printer:
             case Store(memory, index, value, DType() as stored) if index is not None:
                 data = arithmetic.convert(code, code.register(self.get(value)), value.dtype, stored)
                 self._array(memory, stored).store(self._index(self.get(index)), data)
+            case Prefetch(memory, index):
+                self._array(memory, memory.dtype).prefetch(self.get(index))
             case Loop():
                 self._loop(statement)
             case If(condition, then, otherwise):

@@ -2,7 +2,7 @@
 
 A workgroup computes a tile of the result. For each *slab* of the depth it packs its part of the
 wide operand into panels, which stay in the second cache. It then goes down the tall operand in
-*bands* of rows, which stay in the first, and finishes each band's results with the last slab.
+*bands*, each a few *strips* of a block's rows, and finishes a band's results with the last slab.
 
 Packing goes through the evaluator, so it applies views and casts, and decodes quantised weights.
 Either operand can be the wide one. With few rows on the left, that spares transposing the weights.
@@ -10,121 +10,58 @@ Either operand can be the wide one. With few rows on the left, that spares trans
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
-from lazyml.codegen.evaluate import static_address
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Operand, Value
 from lazyml.codegen.kernel_ir.types import register_dtype
-from lazyml.codegen.templates.cpu import matrix_vector
-from lazyml.codegen.templates.cpu.lanes import lanes_of, processor_of, zero_unless
-from lazyml.codegen.templates.cpu.operands import any_element, copy_line, slabs_of
-from lazyml.codegen.templates.cpu.panels import Block, Place, Sums, best_block, transpose
+from lazyml.codegen.templates.cpu.lanes import zero_unless
+from lazyml.codegen.templates.cpu.matrix_vector import matrix_vector
+from lazyml.codegen.templates.cpu.operands import Operands
+from lazyml.codegen.templates.cpu.panels import UNROLL, Place, Sums, transpose
 from lazyml.codegen.templates.cpu.pointwise import write
 from lazyml.codegen.templates.cpu.sweep import columns, share
+from lazyml.codegen.templates.cpu.tiling import choose_tiling, slab_depth
 from lazyml.codegen.templates.matmul.product import Factor, Product
+from lazyml.ir.index import Index
 from lazyml.ir.sizes import ceil_div, round_up
 from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
-#: The most depth in a slab, and the most bytes in a tile's panels and in its sums.
-_SLAB = 384
-_PANEL_BYTES, _SUM_BYTES = 3 << 17, 2 << 20
-#: The cycles to pack a vector, to transpose one, and to start a workgroup on another core.
-_PACKING, _TRANSPOSING, _STARTING = 8, 6, 4000
-#: A product of this many cycles is worth transposing with shuffles.
-_HOT = 1 << 16
-#: The rows and columns of a generic kernel's tile.
-_GENERIC_TILE = 96, 192
+#: A product of this many terms is worth the time to compile unrolled loops and prefetches.
+_HOT = 1 << 21
+#: How many lines, or steps, ahead the packing of the wide operand prefetches.
+_AHEAD = 6
+#: The float32s in a line of the cache.
+_ELEMENTS_IN_A_LINE = 16
 
 
 def matmul(builder: KernelBuilder) -> None:
     product = Product(builder, builder.kernel.outputs)
     if min(product.rows, product.columns) <= MAX_VECTOR_ROWS:
-        matrix_vector.matrix_vector(product)
+        matrix_vector(product)
     else:
-        sides = product.left, product.right
-        _Tile(product, min(_plan(product, *sides), _plan(product, *sides[::-1]))).build()
-
-
-class _Tiling(NamedTuple):
-    cycles: float
-    #: Whether the left operand is the tall one.
-    is_upright: bool
-    block: Block
-    band: int
-    #: The extent of a tile in the tall operand, and in the wide one.
-    height: int
-    width: int
-
-
-def _is_read_in_place(product: Product, tall: Factor) -> bool:
-    """Whether its rows lie in memory just as packing would leave them."""
-    address = static_address(tall.node, any_element(product, tall))
-    return (
-        address is not None
-        and not address.conditions
-        and address.position.stride("depth") in (0, 1)
-        and address.buffer.dtype is register_dtype(product.dtype)
-    )
-
-
-def _plan(product: Product, tall: Factor, wide: Factor) -> _Tiling:
-    """The tiling that should finish first, with these roles."""
-    builder, lanes = product.builder, lanes_of(product.builder, product.dtype)
-    depth, cores = product.depth, processor_of(builder).cores
-    multiplying, block = best_block(builder, tall.extent, wide.extent, lanes)
-    in_squares = not tall.is_left or not tall.runs_along_depth
-    band, panel = math.lcm(block.rows, lanes if in_squares else 1), block.vectors * lanes
-    each = (
-        multiplying * depth / (tall.extent * wide.extent)
-        + _TRANSPOSING * (not tall.is_left) / lanes
-    )
-    of_tall = _PACKING / (4 if _is_read_in_place(product, tall) else 1) * depth / lanes
-    of_wide = (_PACKING + _TRANSPOSING * wide.runs_along_depth) * depth / lanes
-
-    def tiling(height: int, width: int) -> _Tiling:
-        down, across = ceil_div(tall.extent, height), ceil_div(wide.extent, width)
-        rows, columns = min(height, tall.extent), min(width, wide.extent)
-        cycles = rows * columns * each + rows * of_tall + columns * of_wide
-        tiles = product.batches * down * across
-        # A core can be slow, or late. Small tiles let the others take over its share.
-        cycles *= ceil_div(tiles, cores) + 0.1 * (cores > 1)
-        return _Tiling(cycles + _STARTING * (tiles > 1), tall.is_left, block, band, height, width)
-
-    if builder.generic:
-        return tiling(*_GENERIC_TILE)._replace(cycles=not tall.is_left)
-    itemsize = processor_of(builder).vector_bytes // lanes
-    widest = min(_PANEL_BYTES // itemsize // min(depth, _SLAB), 1024)
-    return min(
-        tiling(height, width)
-        for width in _parts(wide.extent, panel, widest, cores)
-        for height in _parts(tall.extent, band, _SUM_BYTES // itemsize // width, cores)
-    )
-
-
-def _parts(extent: int, unit: int, most: int, cores: int) -> set[int]:
-    """Some lengths, of whole units and at most `most`, that cut an extent evenly."""
-    units = ceil_div(extent, unit)
-    fewest = ceil_div(units, max(most // unit, 1))
-    counts = (*range(fewest, fewest + 8), *(fewest * cores * n // 4 for n in (1, 2, 4, 8, 16)))
-    return {ceil_div(units, count) * unit for count in counts if count >= fewest}
+        _Tile(product).build()
 
 
 class _Tile:
-    def __init__(self, product: Product, tiling: _Tiling) -> None:
-        self.product, self.builder, self.tiling = product, product.builder, tiling
+    def __init__(self, product: Product) -> None:
+        self.product, self.builder = product, product.builder
+        self.operands = operands = Operands(product, may_pair=True)
+        self.tiling = tiling = choose_tiling(operands)
         builder, sides = product.builder, (product.left, product.right)
         self.tall, self.wide = tall, wide = sides if tiling.is_upright else sides[::-1]
-        self.lanes, self.dtype = lanes_of(builder, product.dtype), register_dtype(product.dtype)
-        self.panel = tiling.block.vectors * self.lanes
-        self.slabs = slabs_of(product, sides, self.lanes, _SLAB)
-        #: Room for a slab. An odd number of vectors spreads rows over the sets of the cache.
+        self.lanes, self.dtype = operands.lanes, register_dtype(product.dtype)
+        self.strip, self.panel = tiling.block.rows, tiling.block.vectors * self.lanes
+        self.slabs = operands.slabs(sides, slab := slab_depth(product))
+        self.has_slabs = builder.generic or self.slabs.pieces > 1
+        #: Room for a slab. An odd number of vectors spreads lines over the sets of the cache.
         self.room = (
-            round_up(_SLAB if builder.generic else self.slabs.longest, self.lanes) | self.lanes
+            round_up(slab if builder.generic else self.slabs.longest, self.lanes) | self.lanes
         )
-        self.is_hot = not builder.generic and product.node.size * product.depth >= _HOT * 32
-        self.in_place = _is_read_in_place(product, tall)
+        self.is_hot = not builder.generic and product.node.size * product.depth >= _HOT
+        self.unroll = math.gcd(self.slabs.length, self.lanes, UNROLL) if self.is_hot else 1
 
         down, across = ceil_div(tall.extent, tiling.height), ceil_div(wide.extent, tiling.width)
         tile, count = product.launch(down * across, self.lanes), builder.size(across)
@@ -132,108 +69,156 @@ class _Tile:
         self.left = (tile % count * tiling.width).named("left")
         self.height = share(builder, self.top, tiling.height, tall.extent).named("height")
         self.width = share(builder, self.left, tiling.width, wide.extent).named("width")
-        self.panels = builder.shared("panels", self.dtype, self.room * tiling.width)
+        self.panels = self._scratch("panels", self.room * tiling.width // self.panel, self.panel)
 
     def _scratch(self, name: str, rows: int, stride: int) -> Place:
         return Place(self.builder.shared(name, self.dtype, rows * stride), 0, stride)
 
-    def _panel(self, number: Operand) -> Place:
-        return Place(self.panels, number * (self.room * self.panel), self.panel)
-
     def build(self) -> None:
         builder, tiling = self.builder, self.tiling
-        has_slabs = builder.generic or self.slabs.pieces > 1
-        sums = self._scratch("sums", tiling.height if has_slabs else tiling.band, tiling.width)
+        sums = self._scratch("sums", tiling.height if self.has_slabs else tiling.band, tiling.width)
         slabs = builder.size(self.slabs.pieces)
         with builder.loop(slabs, "slab") as self.slab:
             self.first, self.depth = self.slabs.range(self.slab)
+            self.is_last = slabs.equals(self.slab + 1)
             self._pack_wide()
             with builder.loop(self.height.ceil_div(tiling.band), "band") as band:
                 top = self.top + band * tiling.band
                 rows = share(builder, top, tiling.band, self.tall.extent)
-                sums = sums.moved(band * tiling.band, 0) if has_slabs else sums
-                self._multiply(top, rows, sums, has_slabs)
-                with builder.when(slabs.equals(self.slab + 1) if has_slabs else None):
+                sums = sums.moved(band * tiling.band, 0) if self.has_slabs else sums
+                self._multiply(top, rows, sums)
+                with builder.when(self.is_last):
                     self._finish(top, rows, sums)
+
+    # Packing
 
     def _pack_lines(self, factor: Factor, first: Value, count: int, step: int) -> Place:
         """Pack `count` rows or columns that run along the depth. Past the last, it is repeated."""
         builder, lines = self.builder, self._scratch("lines", count, self.room)
         with builder.loop(count, "line") as line:
             outer = builder.clamp("outer", first + line, factor.extent, step)
-            copy_line(self.product, factor, outer, self.slabs, self.slab, lines.moved(line, 0))
+            ahead = first + line + _AHEAD if self.is_hot and factor is self.wide else None
+            self.operands.copy_line(
+                factor, outer, self.slabs, self.slab, lines.moved(line, 0), ahead
+            )
         return lines
 
     def _pack_across(
-        self, factor: Factor, first: Value, count: Operand, step: int, target: Place
+        self, factor: Factor, first: Value, vectors: Operand, step: int, target: Place
     ) -> None:
-        """Pack `count` panels, of `target.stride` rows or columns that are neighbours in memory."""
-        builder, product, lanes, extent = self.builder, self.product, self.lanes, factor.extent
+        """Pack vectors of rows or columns that are neighbours in memory, into strips or panels."""
+        builder, operands, lanes, extent = self.builder, self.operands, self.lanes, factor.extent
+        thread, group = builder.thread, target.stride
+
+        def element(vector: Value, depth: Index) -> Value:
+            if builder.ragged(extent, lanes):
+                outer = builder.bind("outer", vector * lanes + thread, extent)
+            else:
+                outer = builder.bind("vector", vector, extent // lanes) * lanes
+                outer += builder.bind("lane", thread, lanes)
+            return operands.element(factor, outer, depth)
+
         with builder.loop(self.depth, "depth") as at:
-            depth = builder.bind("depth", self.first + at, product.depth)
-            with builder.loop(count, "panel") as panel:
-                with builder.loop(target.stride // lanes, "vector") as part:
-                    vector = first // lanes + panel * (target.stride // lanes) + part
-                    inside = builder.below(vector * lanes + builder.thread, extent, step)
-
-                    def element() -> Value:
-                        if builder.ragged(extent, lanes):
-                            outer = builder.bind("outer", vector * lanes + builder.thread, extent)
-                        else:
-                            outer = builder.bind("vector", vector, extent // lanes) * lanes
-                            outer += builder.bind("lane", builder.thread, lanes)
-                        return product.evaluator.value(
-                            factor.node, factor.at(product.batch, outer, depth)
-                        )
-
-                    where = target.index(panel * self.room + at, part * lanes + builder.thread)
-                    builder.store(
-                        target.memory, where, zero_unless(builder, inside, element, self.dtype)
+            depth = builder.bind("depth", self.first + at, operands.depth)
+            with builder.loop(
+                builder.coerce(vectors).ceil_div(ceil_div(group, lanes)), "group"
+            ) as number:
+                with builder.loop(ceil_div(group, lanes), "vector") as part:
+                    vector = first // lanes + number * ceil_div(group, lanes) + part
+                    if self.is_hot and factor is self.wide and operands.is_strided(factor):
+                        operands.prefetch(factor, vector * lanes, self.first + at + _AHEAD)
+                    inside = builder.below(vector * lanes + thread, extent, step)
+                    value = zero_unless(
+                        builder, inside, functools.partial(element, vector, depth), self.dtype
                     )
+                    which = number * ceil_div(lanes, group) + thread // group
+                    where = target.index(which * self.room + at, part * lanes + thread % group)
+                    builder.store(target.memory, where, value)
 
     def _pack_wide(self) -> None:
         builder, lanes, vectors = self.builder, self.lanes, self.tiling.block.vectors
-        panels = self.width.ceil_div(self.panel)
+        count = self.width.ceil_div(self.panel) * vectors
         if not self.wide.runs_along_depth:
-            self._pack_across(self.wide, self.left, panels, self.panel, self._panel(0))
+            self._pack_across(self.wide, self.left, count, self.panel, self.panels)
             return
-        with builder.loop(panels * vectors, "vector") as vector:
+        with builder.loop(count, "vector") as vector:
             lines = self._pack_lines(self.wide, self.left + vector * lanes, lanes, self.panel)
-            target = self._panel(vector // vectors).moved(0, vector % vectors * lanes)
+            target = self.panels.moved(vector // vectors * self.room, vector % vectors * lanes)
             with builder.loop(self.depth.ceil_div(lanes), "square") as square:
                 source = lines.moved(0, square * lanes)
                 transpose(builder, source, target.moved(square * lanes, 0), lanes, self.is_hot)
 
-    def _multiply(self, top: Value, rows: Value, sums: Place, has_slabs: bool) -> None:
+    def _pack_tall(self, top: Value) -> Callable[[Value, Value, Value], Value]:
+        """Make a band ready, and return how to read it by strip, row and step."""
+        builder, operands, tall, band = self.builder, self.operands, self.tall, self.tiling.band
+
+        def in_place(strip: Value, row: Value, step: Value) -> Value:
+            outer = builder.clamp("outer", top + strip * self.strip + row, tall.extent, self.strip)
+            return operands.element(
+                tall, outer, builder.bind("depth", self.first + step, operands.depth)
+            )
+
+        if operands.is_packed(tall):
+            return in_place
+        if tall.runs_along_depth:
+            lines = self._pack_lines(tall, top, band, band)
+            return lambda strip, row, step: lines.load(builder, strip * self.strip + row, step)
+        strips = self._scratch("strips", band // self.strip * self.room, self.strip)
+        self._pack_across(tall, top, band // self.lanes, band, strips)
+        return lambda strip, row, step: strips.load(builder, strip * self.room + step, row)
+
+    # Multiplying
+
+    def _multiply(self, top: Value, rows: Value, sums: Place) -> None:
         """Add a slab's products to the sums of a band."""
-        builder, product, tall = self.builder, self.product, self.tall
-        block, band = self.tiling.block, self.tiling.band
-        if self.in_place:
-            packed = None
-        elif tall.runs_along_depth:
-            packed = self._pack_lines(tall, top, band, band)
-        else:
-            packed = self._scratch("band", self.room, band)
-            self._pack_across(tall, top, 1, band, packed)
-
-        def element(row: Value, step: Value) -> Value:
-            row = strip * block.rows + row
-            if packed:
-                at = packed.index(row, step) if tall.runs_along_depth else packed.index(step, row)
-                return builder.load(packed.memory, at)
-            outer = builder.clamp("outer", top + row, tall.extent, block.rows)
-            depth = builder.bind("depth", self.first + step, product.depth)
-            return product.evaluator.value(tall.node, tall.at(product.batch, outer, depth))
-
-        with builder.loop(1 if band == block.rows else rows.ceil_div(block.rows), "strip") as strip:
+        builder, tall, is_one = self.builder, self._pack_tall(top), self.tiling.band == self.strip
+        with builder.loop(1 if is_one else rows.ceil_div(self.strip), "strip") as strip:
             with builder.loop(self.width.ceil_div(self.panel), "panel") as panel:
-                registers = Sums(builder, block, self.lanes, self.dtype)
-                registers.add_products(element, self._panel(panel), self.depth)
-                target = sums.moved(strip * block.rows, panel * self.panel)
-                if has_slabs:
+                corner = top + strip * self.strip, self.left + panel * self.panel
+                if self.is_hot and self.tiling.is_upright:
+                    self._prefetch_results(*corner)
+                registers = Sums(builder, self.tiling.block, self.lanes, self.dtype)
+                registers.add_products(
+                    functools.partial(tall, strip),
+                    self.panels.moved(panel * self.room, 0),
+                    self.depth,
+                    self.unroll,
+                    self.operands.multiply_add,
+                    functools.partial(self._prefetch_tall, corner[0]),
+                )
+                target = sums.moved(strip * self.strip, panel * self.panel)
+                if self.has_slabs:
                     with builder.when(self.slab.differs(0)):
                         registers.add(target)
                 registers.store(target)
+
+    def _prefetch_results(self, top: Value, left: Value) -> None:
+        builder, product = self.builder, self.product
+        with builder.when(self.is_last), builder.loop(self.strip, "row") as row:
+            at = (
+                builder.bind("row", top + row, product.rows),
+                builder.bind("left", left, product.columns),
+            )
+            for buffer in builder.outputs.values():
+                for column in range(0, self.panel, _ELEMENTS_IN_A_LINE):
+                    builder.prefetch(buffer, builder.index(product.position(*at)) + column)
+
+    def _prefetch_tall(self, top: Value, round_: Value) -> None:
+        """Fetch a little of the next band in each round."""
+        operands, tall, unroll = self.operands, self.tall, self.unroll
+        row, step = (
+            top + (self.strip if operands.is_packed(tall) else self.tiling.band),
+            self.first + round_ * unroll,
+        )
+        if not self.is_hot or not operands.is_strided(tall):
+            return
+        if tall.runs_along_depth:
+            count = ceil_div(unroll, 2)
+            for n in range(count):
+                operands.prefetch(tall, row + (round_ * count & 7) + n, step)
+        else:
+            for n in range(unroll):
+                operands.prefetch(tall, row, step + n)
 
     def _finish(self, top: Value, rows: Value, sums: Place) -> None:
         """Run the epilogue on a band."""
@@ -243,11 +228,11 @@ class _Tile:
             turned = self._scratch("turned", tiling.width, tiling.band)
             with builder.loop(rows.ceil_div(lanes), "down") as down:
                 with builder.loop(self.width.ceil_div(lanes), "across") as across:
-                    source = sums.moved(down * lanes, across * lanes)
+                    corner = down * lanes, across * lanes
                     transpose(
                         builder,
-                        source,
-                        turned.moved(across * lanes, down * lanes),
+                        sums.moved(*corner),
+                        turned.moved(*corner[::-1]),
                         lanes,
                         self.is_hot,
                     )
@@ -255,6 +240,7 @@ class _Tile:
         with builder.loop(rows, "row") as at:
             row = builder.bind("row", top + at, product.rows)
             for column in columns(builder, product.columns, lanes, left // lanes, width // lanes):
-                total = builder.load(sums.memory, sums.index(at, builder.index(column) - left))
-                product.provide(lambda total=total: total)  # type: ignore[misc]
+                product.provide(
+                    functools.partial(sums.load, builder, at, builder.index(column) - left)
+                )
                 write(product.evaluator, product.outputs, product.position(row, column))

@@ -16,7 +16,7 @@ from lazyml.codegen.dequantize import CODES
 from lazyml.codegen.kernel_ir.builder import Value
 from lazyml.codegen.kernel_ir.types import Memory, register_dtype
 from lazyml.codegen.templates.cpu.lanes import across_lanes, lanes_of, processor_of
-from lazyml.codegen.templates.cpu.operands import copy_line, slabs_of
+from lazyml.codegen.templates.cpu.operands import Operands, prefetch
 from lazyml.codegen.templates.cpu.panels import Place
 from lazyml.codegen.templates.cpu.pointwise import write
 from lazyml.codegen.templates.cpu.sweep import WORKGROUP_COST, Sweep, columns, evenly, share
@@ -43,6 +43,7 @@ class _MatrixVector:
         builder, side = product.builder, vector_side(product.node)
         assert side is not None
         self.few = Factor.of(product.node, side)
+        self.operands = Operands(product, may_pair=False)
         #: A gated layer has two.
         self.matrices = {x: Factor.of(x, 1 - side) for x in product.nodes if x.op is Op.MATMUL}
         matrix = self.matrices[product.node]
@@ -95,9 +96,6 @@ class _MatrixVector:
                 pair = (vector_at, line) if self.few.is_left else (line, vector_at)
                 write(self.evaluator, product.outputs, product.position(*pair))
 
-    def _element(self, factor: Factor, outer: Index, depth: Index) -> Value:
-        return self.evaluator.value(factor.node, factor.at(self.product.batch, outer, depth))
-
     def _add_across(self, matrix: Factor, sums: Place) -> None:
         """For a matrix whose lines are neighbours in memory: add a few steps to all the sums."""
         builder, depth = self.builder, self.product.depth
@@ -105,9 +103,13 @@ class _MatrixVector:
         with builder.loop(builder.size(depth // steps), "round") as round_:
             first = builder.bind("round", round_, depth // steps) * steps
             for line, at in self._own_lines():
-                elements = [self._element(matrix, line, first + step) for step in range(steps)]
+                elements = [
+                    self.operands.element(matrix, line, first + step) for step in range(steps)
+                ]
                 for which, vector_at in self._each_vector(unroll=True):
-                    factors = (self._element(self.few, vector_at, first + n) for n in range(steps))
+                    factors = (
+                        self.operands.element(self.few, vector_at, first + n) for n in range(steps)
+                    )
                     pairs = list(zip(elements, factors, strict=True))
                     start, where = pairs[0][0] * pairs[0][1], sums.index(which, at)
                     total = functools.reduce(
@@ -135,20 +137,26 @@ class _MatrixVector:
                     where = sums.index(which, group * size + builder.thread)
                     builder.store(sums.memory, where, builder.load(sums.memory, where) + totals)
 
+    def _prefetch(self, matrix: Factor, lines: list[Index], depth: Index) -> None:
+        """Fetch the same place in the next group. Lines are too short for the hardware to do it."""
+        for line in lines:
+            ahead = self.builder.index(line) + len(lines)
+            prefetch(
+                self.operands.element(matrix, self.builder.bind("ahead", ahead, self.extent), depth)
+            )
+
     def _add_along(self, matrix: Factor, sums: Place) -> None:
         """For a matrix whose lines run along the depth: the lanes do too."""
-        builder, product = self.builder, self.product
-        slabs, packed = (
-            slabs_of(product, [matrix], self.lanes, _SLAB),
-            self._scratch("vectors", _SLAB),
-        )
+        builder, slabs = self.builder, self.operands.slabs([matrix], _SLAB)
+        packed = self._scratch("vectors", _SLAB)
         with builder.loop(builder.size(slabs.pieces), "slab") as slab:
             first, _ = slabs.range(slab)
             for which, vector_at in self._each_vector():
-                copy_line(product, self.few, vector_at, slabs, slab, packed.moved(which, 0))
+                self.operands.copy_line(self.few, vector_at, slabs, slab, packed.moved(which, 0))
             for lines, partials in self._groups(sums):
                 for depth in slabs.positions(slab):
-                    elements = [self._element(matrix, line, depth) for line in lines]
+                    elements = [self.operands.element(matrix, line, depth) for line in lines]
+                    self._prefetch(matrix, lines, depth)
                     for which, _ in self._each_vector(unroll=True):
                         factor = builder.load(
                             packed.memory, packed.index(which, builder.index(depth) - first)
@@ -184,10 +192,11 @@ class _MatrixVector:
                         builder.store(
                             packed.memory,
                             place(which, code, run),
-                            self._element(self.few, vector_at, depth),
+                            self.operands.element(self.few, vector_at, depth),
                         )
             for lines, partials in self._groups(sums):
                 for run in slabs.positions(slab):
+                    self._prefetch(matrix, lines, run * CODES)
                     for which, _ in self._each_vector(unroll=True):
                         vector = builder.local("vector", self.dtype, CODES)
                         with builder.loop(CODES, "code", unroll=True) as code:

@@ -1,42 +1,128 @@
-"""Reads the operands of a product along its depth, a slab at a time."""
+"""Reads the operands of a product: by element, a slab of the depth at a time, and ahead of time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from lazyml.codegen.evaluate import Coordinates
+from lazyml.codegen.evaluate import Coordinates, static_address, trace_views
 from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.kernel_ir.operations import Basic, Load
+from lazyml.codegen.kernel_ir.types import register_dtype
+from lazyml.codegen.templates.cpu.lanes import lanes_of
 from lazyml.codegen.templates.cpu.lines import accesses, best_line
 from lazyml.codegen.templates.cpu.panels import Place
 from lazyml.codegen.templates.cpu.sweep import Sweep
-from lazyml.codegen.templates.matmul.product import Factor, Product
+from lazyml.codegen.templates.matmul.product import Factor, Product, multiply_add
+from lazyml.ir import dtypes
 from lazyml.ir.index import Index, unravel, variable
+from lazyml.ir.node import Node, Op
+from lazyml.schedule.node_kinds import is_widening_cast, prologue_source
 
 
-def any_element(product: Product, factor: Factor, depth: Index | None = None) -> Coordinates:
-    """Coordinates whose variables nothing binds, to ask how an operand lies in memory."""
-    batch = unravel(variable("batch", product.batches), product.node.shape[:-2])
-    return factor.at(
-        batch, variable("outer", factor.extent), depth or variable("depth", product.depth)
-    )
+def prefetch(value: Value) -> None:
+    """Start to fetch what a value is loaded from. If nothing uses it, it is never computed."""
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value.op, Load) and value not in seen:
+            value.builder.prefetch(value.op.memory, value.operands[0] * value.lanes)
+        elif value not in seen:
+            pending += value.operands
+        seen.add(value)
 
 
-def slabs_of(product: Product, factors: Iterable[Factor], lanes: int, most: int) -> Sweep:
-    """The depth in pieces of up to `most`. In a convolution, a line is one tap's channels."""
-    along = [factor for factor in factors if factor.runs_along_depth]
-
-    def probe(depth: Index) -> set[Index]:
-        return accesses((factor.node, any_element(product, factor, depth)) for factor in along)
-
-    length = best_line(product.depth, lanes, probe).length
-    return Sweep(product.builder, product.depth, length, lanes, most // lanes)
+def _fits_int16(operand: Node) -> bool:
+    while operand.op is Op.VIEW or (is_widening_cast(operand) and operand.dtype.is_integer):
+        operand = operand.inputs[0]
+    return operand.dtype in (dtypes.bool, dtypes.int8, dtypes.uint8, dtypes.int16)
 
 
-def copy_line(
-    product: Product, factor: Factor, outer: Index, slabs: Sweep, slab: Value, target: Place
-) -> None:
-    """Put a slab's part of one row or column into the first row of `target`."""
-    builder, (first, _) = product.builder, slabs.range(slab)
-    for depth in slabs.positions(slab):
-        value = product.evaluator.value(factor.node, factor.at(product.batch, outer, depth))
-        builder.store(target.memory, target.index(0, builder.index(depth) - first), value)
+class Operands:
+    """A product's factors.
+
+    If `paired`, two neighbours along the depth count as one element. That is for small integers,
+    of which one instruction multiplies and adds two.
+    """
+
+    def __init__(self, product: Product, may_pair: bool) -> None:
+        self.product, self.builder = product, product.builder
+        self.lanes = lanes_of(product.builder, product.dtype)
+        self.paired = (
+            may_pair
+            and product.depth % 2 == 0
+            and product.dtype in (dtypes.int8, dtypes.int16, dtypes.int32)
+            and all(map(_fits_int16, product.node.inputs[:2]))
+        )
+        self.depth = product.depth // (1 + self.paired)
+
+    def element(self, factor: Factor, outer: Index, depth: Index) -> Value:
+        evaluator, batch = self.product.evaluator, self.product.batch
+        if not self.paired:
+            return evaluator.value(factor.node, factor.at(batch, outer, depth))
+        low, high = (
+            evaluator.value(factor.node, factor.at(batch, outer, depth * 2 + n)) for n in (0, 1)
+        )
+        return low & 0xFFFF | high << 16
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        if self.paired:
+            return self.builder.pure(Basic.DOT_PAIRS, dtypes.int32, a, b) + total
+        return multiply_add(a, b, total)
+
+    def anywhere(self, factor: Factor, depth: Index) -> Coordinates:
+        """Coordinates whose variables nothing binds, to ask how an operand lies in memory."""
+        batch = unravel(variable("batch", self.product.batches), self.product.node.shape[:-2])
+        return factor.at(batch, variable("outer", factor.extent), depth * (1 + self.paired))
+
+    def is_strided(self, factor: Factor) -> bool:
+        """Whether it is a plain matrix in memory, whose addresses cost next to nothing."""
+        node, at, conditions = trace_views(
+            factor.node, self.anywhere(factor, variable("depth", self.depth))
+        )
+        address = static_address(node.inputs[0] if is_widening_cast(node) else node, at)
+        return (
+            address is not None
+            and not (conditions or address.conditions)
+            and None not in map(address.position.stride, ("outer", "depth"))
+        )
+
+    def is_packed(self, factor: Factor) -> bool:
+        """Whether its lines lie in memory just as `copy_line` would leave them."""
+        stored = prologue_source(factor.node).dtype is register_dtype(self.product.dtype)
+        return stored and factor.runs_along_depth and self.is_strided(factor)
+
+    def prefetch(self, factor: Factor, outer: Value, depth: Value) -> None:
+        """Start to fetch an element, which need not exist."""
+        bind = self.builder.bind
+        prefetch(
+            self.element(
+                factor, bind("ahead", outer, factor.extent), bind("ahead", depth, self.depth)
+            )
+        )
+
+    def slabs(self, factors: Iterable[Factor], most: int) -> Sweep:
+        """The depth in pieces of up to `most`. In a convolution, a line is one tap's channels."""
+        along = [factor for factor in factors if factor.runs_along_depth]
+
+        def probe(depth: Index) -> set[Index]:
+            return accesses((factor.node, self.anywhere(factor, depth)) for factor in along)
+
+        length = best_line(self.depth, self.lanes, probe).length
+        return Sweep(self.builder, self.depth, length, self.lanes, most // self.lanes)
+
+    def copy_line(
+        self,
+        factor: Factor,
+        outer: Index,
+        slabs: Sweep,
+        slab: Value,
+        target: Place,
+        ahead: Value | None = None,
+    ) -> None:
+        """Put a slab's part of a row or column into `target`, and prefetch that of one `ahead`."""
+        builder, (first, _) = self.builder, slabs.range(slab)
+        for depth in slabs.positions(slab):
+            at = target.index(0, builder.index(depth) - first)
+            builder.store(target.memory, at, self.element(factor, outer, depth))
+            if ahead is not None:
+                prefetch(self.element(factor, builder.bind("ahead", ahead, factor.extent), depth))

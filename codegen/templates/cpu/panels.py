@@ -18,6 +18,9 @@ from lazyml.codegen.templates.matmul.product import multiply_add
 from lazyml.ir.dtypes import DType
 from lazyml.ir.sizes import round_up
 
+#: The steps in a round of the loop, in a kernel that runs long enough to pay for compiling them.
+UNROLL = 4
+
 
 class Block(NamedTuple):
     """The sums that are kept in registers."""
@@ -28,14 +31,28 @@ class Block(NamedTuple):
 
 #: By the number of vector registers: the blocks that fit, and the share of the peak rate of each.
 _RATES = {
-    32: {Block(8, 3): 1.0, Block(6, 4): 0.99, Block(8, 2): 0.93, Block(8, 1): 0.6},
+    32: {
+        Block(8, 3): 1.0,
+        Block(6, 4): 0.99,
+        Block(8, 2): 0.96,
+        Block(4, 4): 0.94,
+        Block(8, 1): 0.6,
+    },
     16: {Block(6, 2): 1.0, Block(4, 3): 0.98, Block(8, 1): 0.6},
 }
 
 
-def best_block(builder: KernelBuilder, tall: int, wide: int, lanes: int) -> tuple[float, Block]:
-    """The block that covers a result soonest, and the cycles that it takes for a unit of depth."""
-    rates = _RATES[processor_of(builder).registers]
+def best_block(
+    builder: KernelBuilder, tall: int, wide: int, lanes: int, in_squares: bool = False
+) -> tuple[float, Block]:
+    """The block that covers a result soonest, and the cycles that it takes for a unit of depth.
+
+    If rows are handled `in_squares` of vectors, a block has a power of two of them.
+    """
+    offered = _RATES[processor_of(builder).registers].items()
+    rates = {
+        block: rate for block, rate in offered if not in_squares or block.rows.bit_count() == 1
+    }
 
     def cycles(block: Block) -> float:
         padded = round_up(tall, block.rows) * round_up(wide, block.vectors * lanes)
@@ -55,6 +72,9 @@ class Place(NamedTuple):
 
     def index(self, row: Operand, column: Operand) -> Value | int:
         return self.start + row * self.stride + column  # type: ignore[return-value]
+
+    def load(self, builder: KernelBuilder, row: Operand, column: Operand) -> Value:
+        return builder.load(self.memory, self.index(row, column))
 
     def moved(self, row: Operand, column: Operand) -> Place:
         return self._replace(start=self.index(row, column))
@@ -77,21 +97,30 @@ class Sums:
                 yield row, vector, row * vectors + vector
 
     def add_products(
-        self, tall: Callable[[Value, Value], Value], panel: Place, depth: Operand
+        self,
+        tall: Callable[[Value, Value], Value],
+        panel: Place,
+        depth: Operand,
+        unroll: int = 1,
+        multiply_add: Callable[[Value, Value, Value], Value] = multiply_add,
+        look_ahead: Callable[[Value], None] = lambda round_: None,
     ) -> None:
-        """Add `depth` steps. `tall` gives the element at a row and a step."""
+        """Add `depth` steps, in rounds of `unroll`. `tall` gives the element at a row and step."""
         builder, (rows, vectors) = self.builder, self.block
-        with builder.loop(depth, "step") as step:
-            wide = builder.local("wide", panel.memory.dtype, vectors)
-            with builder.loop(vectors, "vector", unroll=True) as vector:
-                at = panel.index(step, vector * self.lanes + builder.thread)
-                builder.store(wide, vector, builder.load(panel.memory, at))
-            with builder.loop(rows, "row", unroll=True) as row:
-                element = tall(row, step)
+        with builder.loop(depth // unroll, "round") as round_:
+            look_ahead(round_)
+            with builder.loop(unroll, "step", unroll=True) as within:
+                step = round_ * unroll + within
+                wide = builder.local("wide", panel.memory.dtype, vectors)
                 with builder.loop(vectors, "vector", unroll=True) as vector:
-                    total = builder.load(self._registers, row * vectors + vector)
-                    total = multiply_add(element, builder.load(wide, vector), total)
-                    builder.store(self._registers, row * vectors + vector, total)
+                    at = panel.index(step, vector * self.lanes + builder.thread)
+                    builder.store(wide, vector, builder.load(panel.memory, at))
+                with builder.loop(rows, "row", unroll=True) as row:
+                    element = tall(row, step)
+                    with builder.loop(vectors, "vector", unroll=True) as vector:
+                        total = builder.load(self._registers, row * vectors + vector)
+                        total = multiply_add(element, builder.load(wide, vector), total)
+                        builder.store(self._registers, row * vectors + vector, total)
 
     def add(self, source: Place) -> None:
         builder = self.builder

@@ -17,6 +17,10 @@ from lazyml.ir.node import Node, topological
 
 #: The lines of a piece that gathers, as a transpose does. They share what it brings into the cache.
 _GATHERING_LINES = 32
+#: A tensor with this many elements is not in a core's own caches.
+UNCACHED = 1 << 18
+#: With this much arithmetic, a core does not run far enough ahead by itself to keep memory busy.
+_BUSY, _AHEAD = 8, 512
 
 
 def write(evaluator: Evaluator, outputs: Sequence[Node], position: Index) -> None:
@@ -25,6 +29,16 @@ def write(evaluator: Evaluator, outputs: Sequence[Node], position: Index) -> Non
     values = [storage.encode(evaluator.flat(node, position), node.dtype) for node in outputs]
     for node, value in zip(outputs, values, strict=True):
         builder.store(builder.outputs[node], builder.index(position), value)
+
+
+def prefetch_buffers(
+    builder: KernelBuilder, nodes: Sequence[Node], size: int, position: Index
+) -> None:
+    """Start to fetch an element of each of those inputs and outputs that have `size` elements."""
+    for node in nodes:
+        if node.size == size:
+            buffer = builder.outputs.get(node) or builder.inputs[node.arg]
+            builder.prefetch(buffer, builder.index(position))
 
 
 def _sweep(builder: KernelBuilder, nodes: Sequence[Node], probe: Probe) -> Sweep:
@@ -45,13 +59,20 @@ def pointwise(builder: KernelBuilder) -> None:
         return _sweep(builder, outputs, lambda position: reading(outputs, position))
 
     sweeps = list(map(sweep_of, by_size.values()))
-    piece = builder.launch(sum(sweep.pieces for sweep in sweeps), lanes_of(builder))
+    piece = builder.launch(sum(sweep.pieces for sweep in sweeps), sweeps[0].lanes)
     for outputs, sweep in zip(by_size.values(), sweeps, strict=True):
         # Workgroups of earlier parts have wrapped around, so one comparison covers both ends.
         with builder.when(piece < builder.size(sweep.pieces) if len(sweeps) > 1 else None):
             evaluator = Evaluator(builder)
             for position in sweep.positions(piece):
                 write(evaluator, outputs, position)
+                if outputs[0].size >= UNCACHED and arithmetic(topological(outputs)) >= _BUSY:
+                    prefetch_buffers(
+                        builder,
+                        [*builder.kernel.inputs, *outputs],
+                        outputs[0].size,
+                        position + _AHEAD,
+                    )
         piece = piece - builder.size(sweep.pieces)
 
 

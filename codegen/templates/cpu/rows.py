@@ -15,7 +15,7 @@ from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.types import Memory, register_dtype
 from lazyml.codegen.templates.cpu.lanes import across_lanes, lanes_of
 from lazyml.codegen.templates.cpu.lines import arithmetic, best_line, reading
-from lazyml.codegen.templates.cpu.pointwise import write
+from lazyml.codegen.templates.cpu.pointwise import UNCACHED, prefetch_buffers, write
 from lazyml.codegen.templates.cpu.sweep import WORKGROUP_COST, Sweep
 from lazyml.ir import dtypes, index
 from lazyml.ir.elementwise import identity
@@ -161,6 +161,11 @@ class _RowKernel:
                     partial, None, combine(node.arg.combine, builder.load(partial), value)
                 )
             write(evaluator, outputs, position)
+            size, length = self.frame.rows * self.frame.length, self.frame.length
+            if number == 1 and self.along and size >= UNCACHED > 4 * length:
+                # This sweep finds its row in the cache, which leaves memory free for what follows.
+                prefetch_buffers(builder, builder.kernel.inputs, size, position + length)
+                prefetch_buffers(builder, self.whole, size, position)
         for node, partial in partials.items():
             total = builder.load(partial)
             if self.along:

@@ -76,8 +76,13 @@ def _per_row(values: Tensor) -> Tensor:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left = cast(a, dtypes.int32) - (0 if a_zero is None else _per_row(a_zero))
-    return left @ (cast(b, dtypes.int32) - (0 if b_zero is None else b_zero))
+    """The right operand is usually a weight. Its zero is taken off the sums, so it is not copied."""
+    left = cast(cast(a, dtypes.int16) - (0 if a_zero is None else _per_row(a_zero)), dtypes.int32)
+    product = left @ cast(b, dtypes.int32)
+    if b_zero is None:
+        return product
+    zero = b_zero.reshape(()) if b_zero.size == 1 else b_zero
+    return product - left.sum(-1, dtypes.int32, keepdims=b.ndim > 1) * zero
 
 
 @operator("QLinearMatMul")
