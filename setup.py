@@ -35,17 +35,35 @@ SLANGPY_WHEELS = {
     "win_amd64": 14,
 }
 
+#: The CPU back end's compiler. For the oldest platforms with wheels: the releases that have them,
+#: and the oldest and newest CPython 3. Without a wheel, pip would try to build it against LLVM.
+LLVMLITE_WHEELS = {
+    **dict.fromkeys(
+        ["manylinux_2_27_x86_64", "manylinux_2_27_aarch64", "macosx_12_0_arm64", "win_amd64"],
+        (">=0.45", 10, 15),
+    ),
+    "macosx_10_15_x86_64": (">=0.45,<0.46", 10, 13),
+    "win_arm64": (">=0.50", 12, 15),
+}
+
 
 def dependencies(accepted: Iterable[tags.Tag], system: str, machine: str) -> list[str]:
     """For a Python that accepts these tags, and has this `sys_platform` and `platform_machine`."""
-    # PyPy and free-threaded CPython have other ABIs.
-    platforms = {tag.platform for tag in accepted if re.fullmatch(r"cp3\d+", tag.abi)}
-    minors = [minor for platform, minor in SLANGPY_WHEELS.items() if platform in platforms]
-    if not minors:
-        return EVERYWHERE
+    pairs = {(tag.abi, tag.platform) for tag in accepted}
+
+    def platforms(abis: str) -> set[str]:  # PyPy and free-threaded CPython have ABIs of their own
+        return {platform for abi, platform in pairs if re.fullmatch(abis, abi)}
+
     # The markers let a wheel or a lock file from here install on other kinds of system.
     here = f"sys_platform == '{system}' and platform_machine == '{machine}'"
-    return [*EVERYWHERE, f"{SLANGPY}; {here} and python_version <= '3.{max(minors)}'"]
+    required = list(EVERYWHERE)
+    if minors := [SLANGPY_WHEELS[name] for name in platforms(r"cp3\d+") & SLANGPY_WHEELS.keys()]:
+        required.append(f"{SLANGPY}; {here} and python_version <= '3.{max(minors)}'")
+    for name in platforms(r"cp3\d+|cp31[45]t") & LLVMLITE_WHEELS.keys():
+        releases, oldest, newest = LLVMLITE_WHEELS[name]
+        pythons = f"python_version >= '3.{oldest}' and python_version <= '3.{newest}'"
+        required.append(f"llvmlite{releases}; {here} and {pythons}")
+    return required
 
 
 if __name__ == "__main__":

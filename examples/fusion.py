@@ -1,4 +1,6 @@
-"""A computation written step by step, and the two kernels that it becomes."""
+"""A computation written step by step, the two kernels that it becomes, and what fusion saves."""
+
+import timeit
 
 import numpy as np
 
@@ -21,6 +23,29 @@ def glsl(kernel, device):
     return print_glsl(lower(kernel.step.kernel, Capabilities()))
 
 
+def gated(x, gate, xp):
+    return softmax(xp.tanh(x) / (1 + xp.exp(-gate)) + x * 0.5, xp)
+
+
+def race(generator):
+    """NumPy passes over memory for each operation. Fused, all of them take one pass."""
+    arrays = generator.standard_normal((2, 2000, 1000), np.float32)
+    x, gate = map(lm.asarray, arrays)
+    np.testing.assert_allclose(gated(x, gate, lm).numpy(), gated(*arrays, np), rtol=1e-4)
+
+    def fused():
+        gated(x, gate, lm).realize()
+        lm.synchronize()
+
+    ours, theirs = (
+        min(timeit.repeat(run, number=1, repeat=10)) for run in (fused, lambda: gated(*arrays, np))
+    )
+    print(
+        f"\nA gated softmax of 2000 x 1000 takes {ours * 1e3:.2f} ms on {x.device}, and "
+        f"{theirs * 1e3:.2f} ms in NumPy: {theirs / ours:.1f} times as fast."
+    )
+
+
 def main():
     generator = np.random.default_rng(0)
     arrays = [generator.standard_normal(shape, np.float32) for shape in ((64, 32), (32, 16), (16,))]
@@ -38,6 +63,7 @@ def main():
     expected = softmax(np.maximum(arrays[0] @ arrays[1] + arrays[2], 0), np)
     difference = np.abs(y.numpy() - expected).max()
     print(f"It differs from NumPy's result by {difference:.1e}. fusion.html draws the graph.")
+    race(generator)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class DeviceInfo:
     """What is known of a device before it is opened. `str(info)` is the device's name.
 
     Attributes:
-        backend: `"vulkan"`, `"cuda"`, `"opencl"`, `"webgpu"` or `"numpy"`.
+        backend: `"vulkan"`, `"cuda"`, `"opencl"`, `"webgpu"`, `"cpu"` or `"numpy"`.
         index: Its number within the back end, as in `"vulkan:1"`.
         model: The name that its driver gives it, such as `"NVIDIA H200"`.
         kind: `"discrete"`, `"integrated"`, `"virtual"` or `"software"`, which runs on the CPU.
@@ -68,7 +68,7 @@ class Executable(abc.ABC):
 
 
 class Device(abc.ABC):
-    """A GPU, a software driver or NumPy: where tensors are stored and kernels run.
+    """A GPU, a software driver or the host: where tensors are stored and kernels run.
 
     Get one from `lm.get_device`, `lm.devices` or a tensor's `device`; do not construct one. A
     device compares equal to its full name, and that name is accepted wherever a device is. It is
@@ -146,7 +146,7 @@ class Device(abc.ABC):
         if held not in self.capabilities.dtypes and held is not float64:
             raise TypeError(
                 f"{self} ({self.info.model}) has no {dtype}. "
-                "Use another dtype, or another device such as 'numpy'."
+                "Use another dtype, or another device such as 'cpu'."
             )
 
     def require_room(self, nbytes: int) -> None:

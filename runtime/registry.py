@@ -22,8 +22,9 @@ from lazyml.runtime import settings
 from lazyml.runtime.device import KINDS, Device, DeviceInfo
 from lazyml.runtime.lock import lock
 
-#: In order of preference.
-BACKENDS = ("vulkan", "cuda", "opencl", "webgpu", "cpu", "numpy")
+#: In order of preference. Those of the host load no driver, and go on working after a fork.
+GPU_BACKENDS, HOST_BACKENDS = ("vulkan", "cuda", "opencl", "webgpu"), ("cpu", "numpy")
+BACKENDS = GPU_BACKENDS + HOST_BACKENDS
 
 DeviceLike = Device | DeviceInfo | str
 
@@ -34,6 +35,8 @@ _inherited: set[str] = set()
 #: What `prefer` was given: this process's rank on its machine, and its default device.
 _turn = 0
 _preferred: Device | None = None
+#: The back end that "cpu" stands for, if `name_host` has said.
+_host: str | None = None
 _has_backend = settings.watcher("BACKEND")
 
 
@@ -55,7 +58,7 @@ def discover(backend: str) -> list[DeviceInfo]:
 def _after_fork(backend: str) -> str:
     return (
         f"{backend} cannot be used in a process that was forked after its driver was loaded. Start "
-        "processes with multiprocessing's 'spawn' method, or use the 'numpy' device in this one."
+        "processes with multiprocessing's 'spawn' method, or use the 'cpu' device in this one."
     )
 
 
@@ -75,7 +78,7 @@ def _disown_drivers() -> None:
 
     A driver's threads do not survive a fork, so any call into it could hang.
     """
-    _inherited.update(_loaded.keys() - {"numpy"})
+    _inherited.update(_loaded.keys() - set(HOST_BACKENDS))
     discover.cache_clear()
     if _inherited:
         _exit_before_drivers_clean_up()
@@ -157,9 +160,27 @@ def prefer(turn: int, device: DeviceLike | None) -> None:
             _preferred = get_device(device)
 
 
+def name_host(backend: str) -> None:
+    """Make "cpu" stand for one of `HOST_BACKENDS`, from now on."""
+    global _host
+    _host = backend
+    _named.cache_clear()
+
+
+def _why_not_compiled() -> NoDeviceError | None:
+    """What keeps the host from running compiled kernels, if anything does."""
+    try:
+        discover("cpu")
+    except NoDeviceError as error:
+        return error
+    return None
+
+
 @functools.cache
 def _named(name: str) -> Device:
     backend, colon, index = (part.strip() for part in name.lower().partition(":"))
+    if backend == "cpu":
+        backend = _host or ("numpy" if _why_not_compiled() else "cpu")
     if backend not in BACKENDS or (colon and not index.isdecimal()):
         raise NoDeviceError(
             f"{name!r} names no device. Use one of {', '.join(BACKENDS)}, "
@@ -177,11 +198,11 @@ def _named(name: str) -> Device:
 
 @functools.cache
 def _automatic() -> Device:
-    """The first hardware GPU that opens, in the order of `BACKENDS`, or else NumPy."""
+    """The first hardware GPU that opens, in the order of `BACKENDS`, or else the host."""
     warn = logging.getLogger("lazyml").warning
     absent: list[str] = []
     failed: list[str] = []
-    for backend in BACKENDS[:-2]:
+    for backend in GPU_BACKENDS:
         if backend in _inherited and any(info.kind != "software" for info in _loaded[backend]):
             raise NoDeviceError(_after_fork(backend))
         try:
@@ -200,12 +221,15 @@ def _automatic() -> Device:
             if failed:
                 warn("lazyml runs on %s (%s). `lazyml doctor` says more.", info, "; ".join(failed))
             return device
+    if lack := _why_not_compiled():
+        absent.append(f"cpu: {_without_remedy(lack)}")
     warn(
-        "lazyml found no GPU%s and runs on NumPy (%s). `lazyml doctor` says more.",
+        "lazyml found no GPU%s and runs on %s (%s). `lazyml doctor` says more.",
         " that starts" if failed else "",
+        "NumPy" if lack else "the CPU",
         "; ".join(failed + absent),
     )
-    return _named("numpy")
+    return _named("cpu")
 
 
 def _without_remedy(error: BaseException) -> str:
@@ -217,19 +241,20 @@ def get_device(device: DeviceLike | None = None) -> Device:
 
     The default is the first of these that is set: the device of an enclosing `lm.default_device`
     block, the one given to `lm.distributed.init`, the one that `LAZYML_BACKEND` names, and the best
-    GPU. With no GPU it is NumPy. Then, or if a better GPU did not start, one line is logged to
+    GPU. With no GPU it is `"cpu"`. Then, or if a better GPU did not start, one line is logged to
     say why.
 
     Args:
-        device: A back end (`"vulkan"`, `"cuda"`, `"opencl"`, `"webgpu"` or `"numpy"`), which stands
-            for its best device, or a back end with an index, as in `"vulkan:1"`. `"cpu"` means
-            `"numpy"`. A `Device` is returned as it is, and None gives the default.
+        device: A back end (`"vulkan"`, `"cuda"`, `"opencl"`, `"webgpu"`, `"cpu"` or `"numpy"`),
+            which stands for its best device, or a back end with an index, as in `"vulkan:1"`.
+            Where kernels cannot be compiled for the host, `"cpu"` means `"numpy"`. A `Device` is
+            returned as it is, and None gives the default.
 
     Raises:
         NoDeviceError: There is no such device, or it does not start.
 
     Examples:
-        >>> str(lm.get_device("cpu"))
+        >>> str(lm.get_device("numpy"))
         'numpy:0'
     """
     if device is None:

@@ -90,7 +90,7 @@ class Stopwatch:
 
         On an H200, timing adds about 1 us under Vulkan and 3 us under CUDA.
         """
-        if self._device.info.backend == "numpy":
+        if not self._device.capabilities.is_gpu:
             return 0.0, 0.0
         chain = Workload(self._device, 8, product=False, count=_CHAIN)
         executable, slots = chain.executable, chain.allocate()

@@ -29,6 +29,9 @@ WHEELS = [
     ("safetensors", "0.8.0", PYTHONS, f"{LINUX} {MACOS} win_amd64 win_arm64"),
     ("slangpy", "0.30.0", PYTHONS[:-1], "manylinux_2_27_x86_64 macosx_14_0_arm64 win_amd64"),
     ("slangpy", "0.43.1", PYTHONS, f"{LINUX_2_34} macosx_26_0_arm64 win_amd64"),
+    ("llvmlite", "0.45.1", PYTHONS[:-1], "macosx_10_15_x86_64"),
+    ("llvmlite", "0.50.0", PYTHONS, f"{LINUX_2_27} macosx_12_0_arm64 win_amd64"),
+    ("llvmlite", "0.50.0", PYTHONS[2:], "win_arm64"),
     ("vulkan", "1.3.275.1", PYTHONS, "any"),
     ("graphviz", "0.21", PYTHONS, "any"),
     ("platformdirs", "4.4.0", PYTHONS, "any"),
@@ -120,6 +123,13 @@ def test_slangpy_is_required_exactly_where_it_has_a_wheel(system):
         required = system.requires_slangpy(system.requirements(python), python)
         assert required == bool(system.versions_with_wheels("slangpy", python)), python
         assert required == (python in system.with_compiler), python
+
+
+@for_each_system
+def test_llvmlite_is_required_exactly_where_it_has_a_wheel(system):
+    for python in system.pythons:
+        names = {each.name for each in system.applying(system.requirements(python), python)}
+        assert ("llvmlite" in names) == bool(system.versions_with_wheels("llvmlite", python))
 
 
 def test_a_wheel_built_on_one_kind_of_system_does_not_require_slangpy_on_another():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from lazyml.codegen.kernel_ir.builder import Value, subroutine
-from lazyml.codegen.kernel_ir.operations import Math
 from lazyml.codegen.math import coefficients
 from lazyml.codegen.math.arithmetic import divide, sqrt
 from lazyml.codegen.math.exponential import LOG2_E, accurate_exp, exp, fast_exp, log1p, rough_exp2

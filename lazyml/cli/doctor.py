@@ -20,7 +20,7 @@ from lazyml.cli import privacy
 from lazyml.runtime import disk_cache, registry, settings
 
 #: The packages whose versions a report gives, where they are installed.
-_PACKAGES = "vulkan cffi slangpy ml_dtypes safetensors pyopencl wgpu cuda-bindings".split()
+_PACKAGES = "vulkan cffi slangpy llvmlite ml_dtypes safetensors pyopencl wgpu cuda-bindings".split()
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

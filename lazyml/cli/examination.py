@@ -69,7 +69,7 @@ def _test(device: Device) -> bool:
 
 def _abilities(device: Device) -> dict[str, str]:
     limits = device.capabilities
-    if not limits.parallel:
+    if not limits.is_gpu:
         return {}
     units = [f"{x.dtype} {x.rows}x{x.columns}x{x.depth}" for x in limits.matrix_units]
     memory = device.info.memory_bytes

@@ -18,7 +18,7 @@ _FOLDERS = re.compile(
 )
 #: Numbers, switches and devices. Any other value could be a path or a secret.
 _PLAIN_VALUE = re.compile(
-    rf"\d{{0,6}}|true|false|yes|no|on|off|(cpu|{'|'.join(BACKENDS)})(:\d+)?", re.IGNORECASE
+    rf"\d{{0,6}}|true|false|yes|no|on|off|({'|'.join(BACKENDS)})(:\d+)?", re.IGNORECASE
 )
 
 

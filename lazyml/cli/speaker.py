@@ -122,7 +122,7 @@ class Speaker:
 
 def default_dtype(device: Capabilities, family: str) -> DType:
     """Half precision only pays on a GPU that loads and converts it by itself."""
-    is_gpu = device.parallel and not device.emulated
+    is_gpu = device.is_gpu and not device.emulated
     if is_gpu and device.narrow_storage and device.half_conversion:
         return next((dtype for dtype in half_dtypes(family) if dtype in device.dtypes), lm.float32)
     return lm.float32

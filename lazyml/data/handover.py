@@ -1,4 +1,7 @@
-"""Gives a worker its data set. Workers never open a GPU, so they get host copies of its tensors."""
+"""Gives a worker its data set. Workers never open a GPU, so they get host copies of its tensors.
+
+A worker computes on `cpu` where that is the parent's default, and otherwise on NumPy.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,20 @@ import types
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from lazyml.runtime.registry import opened_devices
+from lazyml.runtime.registry import get_device, opened_devices
 from lazyml.tensor.tensor import Tensor
 
 #: What leads away from a data set's own data, into the rest of the program.
 _OPAQUE = (type, types.ModuleType, types.FrameType, types.CodeType, types.GeneratorType)
 
 
-def _on_host(x: Tensor) -> Tensor:
-    return x._snapshot().to_device("numpy")
+def _workers_backend() -> str:
+    """Asking for the default device opens it, so that waits until `cpu` is open anyway."""
+    is_open = any(device.info.backend == "cpu" for device in opened_devices())
+    return "cpu" if is_open and get_device().info.backend == "cpu" else "numpy"
 
 
-def _device_tensors(root: Any) -> list[Tensor]:
+def _tensors_elsewhere(root: Any, backend: str) -> list[Tensor]:
     found, pending, seen = [], [root], set()
     while pending:
         value = pending.pop()
@@ -27,7 +32,7 @@ def _device_tensors(root: Any) -> list[Tensor]:
             continue
         seen.add(id(value))
         if isinstance(value, Tensor):
-            found += [value] * (value.device.info.backend != "numpy")
+            found += [value] * (value.device.info.backend != backend)
         elif isinstance(value, types.FunctionType):
             pending += [value.__closure__, value.__defaults__]
         else:
@@ -39,9 +44,10 @@ class Inherited:
     """For a forked worker, which has the parent's objects and cannot use its drivers."""
 
     def __init__(self, job: Any) -> None:
-        self._job = job
-        any_gpu = any(device.info.backend != "numpy" for device in opened_devices())
-        self._copies = [(x, _on_host(x)) for x in (_device_tensors(job) if any_gpu else ())]
+        self._job, self.backend = job, _workers_backend()
+        has_others = any(device.info.backend != self.backend for device in opened_devices())
+        found = _tensors_elsewhere(job, self.backend) if has_others else ()
+        self._copies = [(x, x._snapshot().to_device(self.backend)) for x in found]
 
     def deliver(self, connection: Any) -> None:
         pass
@@ -53,9 +59,11 @@ class Inherited:
 
 
 class _HostPickler(ForkingPickler):
+    backend: str
+
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Tensor) and value.device.info.backend != "numpy":
-            return _on_host(value).__reduce__()
+        if isinstance(value, Tensor) and value.device.info.backend != self.backend:
+            return value._snapshot().to_device(self.backend).__reduce__()
         return NotImplemented
 
 
@@ -66,14 +74,16 @@ class Pickled:
     over our own pipe: `multiprocessing` would block for ever on a child that dies before reading.
     """
 
-    def __init__(self, job: Any = None) -> None:
-        self._job = job
+    def __init__(self, job: Any, backend: str | None = None) -> None:
+        self._job, self.backend = job, backend or _workers_backend()
         self._bytes = io.BytesIO()
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._bytes = io.BytesIO()
-        _HostPickler(self._bytes).dump(self._job)
-        return Pickled, ()
+        pickler = _HostPickler(self._bytes)
+        pickler.backend = self.backend
+        pickler.dump(self._job)
+        return Pickled, (None, self.backend)
 
     def deliver(self, connection: Any) -> None:
         connection.send_bytes(self._bytes.getbuffer())

@@ -21,7 +21,7 @@ import lazyml.random
 from lazyml.data import transport
 from lazyml.data.fetching import Fetcher
 from lazyml.data.handover import Inherited, Pickled
-from lazyml.runtime.registry import default_device
+from lazyml.runtime.registry import default_device, name_host
 
 
 class WorkerInfo(NamedTuple):
@@ -64,7 +64,9 @@ def get_worker_info() -> WorkerInfo | None:
 def work(connection: Any, handover: Inherited | Pickled, id: int, count: int, seed: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process answers Ctrl-C, and ends us
     tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-    with default_device("numpy"), contextlib.suppress(ConnectionError):
+    os.environ["LAZYML_THREADS"] = "1"  # the workers divide the cores among them already
+    name_host(handover.backend)
+    with default_device("cpu"), contextlib.suppress(ConnectionError):
         try:
             try:
                 job: Job = handover.accept(connection)

@@ -7,7 +7,7 @@ are skipped: a call copies the pending nodes that an earlier one built.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from lazyml.ambient import autocast, grad_enabled
 from lazyml.onnx.graph import Graph, Node, Value
 from lazyml.onnx.interpreter import Interpreter
 from lazyml.onnx.operators import OPERATORS
+from lazyml.onnx.reader import function_body
 from lazyml.onnx.stencil import Stencil
 from lazyml.runtime.registry import get_device
 from lazyml.tensor.tensor import Tensor
@@ -109,8 +110,15 @@ class _Watcher:
 
 
 def _reads_data(node: Node, values: Sequence[Value]) -> bool:
+    if node.op not in OPERATORS:  # it is defined by others, of whose inputs nothing is known here
+        inner = function_body(node, list(values)).nodes
+        return any(_may_read(x, range(len(x.inputs))) for x in inner)
+    return _may_read(node, [at for at, value in enumerate(values) if isinstance(value, Tensor)])
+
+
+def _may_read(node: Node, tensors: Iterable[int]) -> bool:
+    """Whether it may need values on the host, if its inputs at these positions are on the device."""
     operator = OPERATORS.get(node.op)
     if operator is None or operator.sized_by_data or node.subgraphs:
         return True
-    tensors = (at for at, value in enumerate(values) if isinstance(value, Tensor))
     return any(operator.kind(at) == "static" for at in tensors)

@@ -47,7 +47,7 @@ def custom_kernel(
     """An operation from source: GLSL for Vulkan, WGSL for WebGPU, OpenCL C for OpenCL and CUDA.
 
     `inputs` and `outputs` are the names by which the source knows its arguments. `numpy` is a
-    function of arrays for the NumPy back end. `gradient(inputs, outputs, gradients)` returns a
+    function of arrays for `cpu` and `numpy`. `gradient(inputs, outputs, gradients)` returns a
     gradient or None for each input.
     """
     for label, names in (("inputs", inputs), ("outputs", outputs)):

@@ -34,5 +34,5 @@ def require_doubles(device: Device, work: str) -> None:
     if dtypes.float64 not in device.capabilities.dtypes:
         raise TypeError(
             f"{work} needs float64 arithmetic, and {device} ({device.info.model}) has none. "
-            "Convert with astype(lm.float32), or use another device such as 'numpy'."
+            "Convert with astype(lm.float32), or use another device such as 'cpu'."
         )

@@ -201,8 +201,8 @@ class TorchMethods:
         return lazyml.asarray(self, other.dtype, device=other.device)
 
     def cpu(self: Tensor) -> Tensor:
-        """This tensor on the NumPy back end. To get an array, call `numpy()`."""
-        return lazyml.asarray(self, device="numpy")
+        """This tensor on the host. To get an array, call `numpy()`."""
+        return lazyml.asarray(self, device="cpu")
 
     def clone(self: Tensor) -> Tensor:
         """The same as `copy()`: it keeps gradient history, and shares no writes."""

@@ -13,6 +13,7 @@ from lazyml.codegen.printers.llvm import ENTRY_POINT, print_llvm
 from lazyml.ir import dtypes
 from lazyml.ir.capabilities import Capabilities, Processor
 from lazyml.ir.node import Op
+from lazyml.ir.printer import format_graph
 from lazyml.runtime.compiled import CompiledDevice
 from lazyml.runtime.cpu.compiler import VERSION, Compiler
 from lazyml.runtime.cpu.jobs import Jobs
@@ -86,8 +87,8 @@ class CpuDevice(CompiledDevice):
         self._fault_table[:] = 0
 
     def source(self, kernel: Kernel) -> str:
-        if _is_left_to_numpy(kernel):
-            return f"; NumPy runs {kernel.name}\n"
+        if _is_left_to_numpy(kernel) or not self.capabilities.processor:  # as in a plan for a GPU
+            return format_graph(kernel.outputs)
         return super().source(kernel)
 
     def print(self, program: Program) -> str:

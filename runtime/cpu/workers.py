@@ -24,8 +24,8 @@ from lazyml.runtime.cpu.memory import allocate
 
 #: Each thread's memory for shared arrays. Pages that no kernel touches take none.
 SCRATCH_BYTES = 4 << 20
-#: The words of a `%Pool` or a `%Thread` in `workers.ll`, with padding.
-_WORDS = 48
+#: The words of a `%Pool` or a `%Thread` in `workers.ll`, with padding, and those set here.
+_WORDS, _POOL_FIELDS, _THREAD_FIELDS = 48, slice(33, 35), slice(17, 21)
 #: By architecture: an instruction that idles for some tens of nanoseconds.
 _PAUSES = {"x86_64": ("x86.sse2.pause()", "()"), "aarch64": ("aarch64.isb(i32)", "(i32 15)")}
 _SPINS = 12_000
@@ -79,14 +79,15 @@ class Workers:
         self._process = self._first = 0
 
     def _start(self) -> None:
-        state = allocate(8 * _WORDS * (1 + self.count))
+        count = min(self.count, settings.level("THREADS") or self.count)  # a child may lower it
+        state = allocate(8 * _WORDS * (1 + count))
         state[:] = 0
         pool, *threads = state.view(np.uint64).reshape(-1, _WORDS)
         addresses = [thread.ctypes.data for thread in threads]
-        pool[33:35] = self.count, _held_lock()
-        for number, (thread, scratch) in enumerate(zip(threads, self._scratch, strict=True)):
-            following = addresses[(number + 1) % self.count]
-            thread[17:21] = _held_lock(), scratch.address, following, state.address
+        pool[_POOL_FIELDS] = count, _held_lock()
+        for number, thread in enumerate(threads):
+            scratch, following = self._scratch[number].address, addresses[(number + 1) % count]
+            thread[_THREAD_FIELDS] = _held_lock(), scratch, following, state.address
         # Workers never end, so their code and state must outlive even Python's shutdown.
         _python.Py_IncRef(ctypes.py_object((state, self._code)))
         for address in addresses[1:]:  # if the system refuses one, the others take its share

@@ -37,7 +37,7 @@ def test_a_sound_device_is_described_and_passes(device, capsys):
         assert main(["doctor", str(device)]) == 0
         output = capsys.readouterr().out
         assert device.info.model in output and "FAILED" not in output
-        assert ("compiler" in output) == (device.info.backend == "vulkan")
+        assert ("compiler" in output) == (device.info.backend in ("vulkan", "cpu"))
         assert "bandwidth" not in output
 
 

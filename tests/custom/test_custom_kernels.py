@@ -6,7 +6,7 @@ from tests.support.comparing import assert_same
 from tests.support.devices import EVERY_BACKEND, require, variant
 from tests.support.kernels import abstract, axpy, blocks, histogram, vectors
 
-COMPILED = [name for name in EVERY_BACKEND if name != "numpy"]
+COMPILED = [name for name in EVERY_BACKEND if name not in ("numpy", "cpu")]
 OPENCL_C = [name for name in EVERY_BACKEND if name in ("opencl", "cuda")]
 
 

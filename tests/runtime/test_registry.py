@@ -104,10 +104,17 @@ def test_a_gpu_that_starts_is_chosen_in_silence(machine, caplog):
     assert lm.get_device() == "opencl:0" and not caplog.records
 
 
-def test_without_a_gpu_numpy_is_used_and_one_line_says_why(machine, caplog):
-    machine(vulkan=["software"])
-    assert lm.get_device() == "numpy:0"
+@pytest.mark.parametrize(
+    ("others", "chosen", "words"),
+    [({"cpu": ["software"]}, "cpu:0", "on the CPU"), ({}, "numpy:0", "cpu: no driver")],
+)
+def test_without_a_gpu_the_host_is_used_and_one_line_says_why(
+    machine, caplog, others, chosen, words
+):
+    machine(vulkan=["software"], **others)
+    assert lm.get_device() == lm.get_device("cpu") == chosen
     (record,) = caplog.records
+    assert words in record.message
     assert "vulkan has only a software driver" in record.message
 
 

@@ -12,7 +12,7 @@ from lazyml.codegen.printers.glsl import print_glsl
 from lazyml.ir.capabilities import Capabilities
 from lazyml.models.rotary import RotaryEmbedding
 from tests.support.comparing import assert_like_numpy
-from tests.support.devices import BACKENDS, variant
+from tests.support.devices import BACKENDS, require, variant
 
 N = 64
 
@@ -97,6 +97,8 @@ def test_results_at_the_edge_of_32_bits_are_numpys(backend, wide_integers):
         lambda xp, x: (xp.pad(xp.arange(4) + 2**31 - 4, 1) - 2**31) * 2,
         lambda xp, x: x.argmax() * 2**31 + x.argsort(),
     ]
+    if require(backend).capabilities.processor and not wide_integers:
+        pytest.skip("every CPU has 64-bit integers")
     with lm.default_device(variant(backend, wide_integers=wide_integers)):
         assert_like_numpy(cases, np.int32([-(2**31), 2**31 - 1, -1, 7]))
 

@@ -33,12 +33,31 @@ def require(name):
     """A device by name. Without its driver the test is skipped, except in CI, where it fails."""
     if name == "limited":
         return variant("vulkan", **LOW_LIMITS)
+    if name == "avx2":
+        return lesser_cpu()
     try:
+        registry.discover(name.partition(":")[0])  # or "cpu" might be NumPy
         return lm.get_device(name)
     except lm.NoDeviceError as error:
         if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+def open_cpu(cores, target=None):
+    from lazyml.runtime.cpu.device import CpuDevice  # which needs llvmlite
+
+    first = require("cpu")
+    return CpuDevice(first.info, target or first.compiler.target, cores)
+
+
+@functools.cache
+def lesser_cpu():
+    """This processor as the oldest that kernels run on, and with an odd number of threads."""
+    target = require("cpu").compiler.target
+    if target.architecture != "x86_64":
+        pytest.skip("needs an x86-64 processor")
+    return open_cpu(3, target._replace(processor="haswell", features=""))
 
 
 _vulkan_handles = {}
@@ -60,6 +79,8 @@ def reopened(name, **capabilities):
     first = require(name)
     if first.info.backend == "vulkan":
         device = open_vulkan(first.physical)
+    elif first.info.backend == "cpu":
+        device = open_cpu(first.capabilities.processor.cores, first.compiler.target)
     else:
         device = registry.backend_module(first.info.backend).open_device(first.info)
     device.capabilities = dataclasses.replace(device.capabilities, **capabilities)
@@ -72,6 +93,8 @@ variant = functools.cache(reopened)
 
 def without_doubles(name, wide_integers=True):
     offered = require(name).capabilities
+    if offered.processor and not wide_integers:
+        pytest.skip("every CPU has 64-bit integers")
     return variant(
         name,
         dtypes=offered.dtypes - {lm.float64},

@@ -91,7 +91,8 @@ def test_cpu_names_the_host_wherever_a_device_is_named(vulkan):
         made = [lm.ones(2)]
     made += [lm.zeros(2, device="cpu"), lm.ones(2).to_device("cpu")]
     made += [lm.nn.Linear(2, 2, device="cpu").weight, lm.random.normal(size=2, device="cpu")]
-    assert {x.device for x in made} == {lm.get_device("numpy")}
+    made += [lm.ones(2).cpu(), lm.nn.Linear(2, 2).cpu().weight]
+    assert {str(x.device) for x in made} == {"cpu:0"}
 
 
 def test_clashes_with_numpy_are_errors():

@@ -7,6 +7,7 @@ step of the depth.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -135,7 +136,10 @@ class _LaneTier(Tier):
             tall = staged.moved(number * strip, 0)
             sums = panels.Sums(builder, self.block, self.threads, dtypes.float32)
             sums.add_products(
-                lambda row, at: builder.load(tall.memory, tall.index(row, at)), held, other.depth
+                functools.partial(tall.load, builder),
+                lambda row, at: held.load(builder, at, row),
+                other.depth,
+                math.gcd(other.depth, panels.UNROLL if self._is_hot else 1),
             )
             sums.store(scores.moved(number * strip, 0))
         return BlockValues(scores.memory, per_row=False)
@@ -149,8 +153,8 @@ class _LaneTier(Tier):
             )
             registers = panels.Sums(builder, self.block, self.threads, dtypes.float32)
             registers.add_products(
-                lambda row, at: builder.load(tall.memory, tall.index(at, row)),
-                self._transposed(weights.memory),
+                lambda depth, at: tall.load(builder, at, depth),
+                lambda row, at: builder.load(weights.memory, at * self.rows + row),
                 self._count,
             )
             registers.add(target)

@@ -23,7 +23,7 @@ from lazyml.codegen.templates.cpu.operands import Operands
 from lazyml.codegen.templates.cpu.panels import UNROLL, Place, Sums, transpose
 from lazyml.codegen.templates.cpu.pointwise import write
 from lazyml.codegen.templates.cpu.sweep import columns, share
-from lazyml.codegen.templates.cpu.tiling import choose_tiling, slab_depth
+from lazyml.codegen.templates.cpu.tiling import choose_tiling, slab_depth, streams_right
 from lazyml.codegen.templates.matmul.product import Factor, Product
 from lazyml.ir.index import Index
 from lazyml.ir.sizes import ceil_div, round_up
@@ -54,14 +54,17 @@ class _Tile:
         self.tall, self.wide = tall, wide = sides if tiling.is_upright else sides[::-1]
         self.lanes, self.dtype = operands.lanes, register_dtype(product.dtype)
         self.strip, self.panel = tiling.block.rows, tiling.block.vectors * self.lanes
-        self.slabs = operands.slabs(sides, slab := slab_depth(product))
+        self.slabs = operands.slabs(sides, slab := slab_depth(operands))
+        self.streams = streams_right(operands)
         self.has_slabs = builder.generic or self.slabs.pieces > 1
         #: Room for a slab. An odd number of vectors spreads lines over the sets of the cache.
         self.room = (
             round_up(slab if builder.generic else self.slabs.longest, self.lanes) | self.lanes
         )
         self.is_hot = not builder.generic and product.node.size * product.depth >= _HOT
-        self.unroll = math.gcd(self.slabs.length, self.lanes, UNROLL) if self.is_hot else 1
+        # In a chain of products of pairs, LLVM splits each instruction in two to shorten it.
+        unroll = UNROLL if self.is_hot and not operands.paired else 1
+        self.unroll = math.gcd(self.slabs.length, self.lanes, unroll)
 
         down, across = ceil_div(tall.extent, tiling.height), ceil_div(wide.extent, tiling.width)
         tile, count = product.launch(down * across, self.lanes), builder.size(across)
@@ -81,7 +84,8 @@ class _Tile:
         with builder.loop(slabs, "slab") as self.slab:
             self.first, self.depth = self.slabs.range(self.slab)
             self.is_last = slabs.equals(self.slab + 1)
-            self._pack_wide()
+            if not self.streams:
+                self._pack_wide()
             with builder.loop(self.height.ceil_div(tiling.band), "band") as band:
                 top = self.top + band * tiling.band
                 rows = share(builder, top, tiling.band, self.tall.extent)
@@ -125,7 +129,7 @@ class _Tile:
             ) as number:
                 with builder.loop(ceil_div(group, lanes), "vector") as part:
                     vector = first // lanes + number * ceil_div(group, lanes) + part
-                    if self.is_hot and factor is self.wide and operands.is_strided(factor):
+                    if self.is_hot and factor is self.wide and operands.strides(factor):
                         operands.prefetch(factor, vector * lanes, self.first + at + _AHEAD)
                     inside = builder.below(vector * lanes + thread, extent, step)
                     value = zero_unless(
@@ -169,6 +173,16 @@ class _Tile:
 
     # Multiplying
 
+    def _wide(self, panel: Value, column: Value, step: Value) -> Value:
+        builder, operands = self.builder, self.operands
+        if not self.streams:
+            return self.panels.load(builder, panel * self.room + step, column)
+        # The last panel may read on into the next row, or into the buffer's margin.
+        outer = builder.bind("outer", self.left + panel * self.panel + column, self.wide.extent)
+        return operands.element(
+            self.wide, outer, builder.bind("depth", self.first + step, operands.depth)
+        )
+
     def _multiply(self, top: Value, rows: Value, sums: Place) -> None:
         """Add a slab's products to the sums of a band."""
         builder, tall, is_one = self.builder, self._pack_tall(top), self.tiling.band == self.strip
@@ -180,11 +194,13 @@ class _Tile:
                 registers = Sums(builder, self.tiling.block, self.lanes, self.dtype)
                 registers.add_products(
                     functools.partial(tall, strip),
-                    self.panels.moved(panel * self.room, 0),
+                    functools.partial(self._wide, panel),
                     self.depth,
                     self.unroll,
                     self.operands.multiply_add,
-                    functools.partial(self._prefetch_tall, corner[0]),
+                    functools.partial(
+                        self._prefetch_wide if self.streams else self._prefetch_tall, *corner
+                    ),
                 )
                 target = sums.moved(strip * self.strip, panel * self.panel)
                 if self.has_slabs:
@@ -203,14 +219,24 @@ class _Tile:
                 for column in range(0, self.panel, _ELEMENTS_IN_A_LINE):
                     builder.prefetch(buffer, builder.index(product.position(*at)) + column)
 
-    def _prefetch_tall(self, top: Value, round_: Value) -> None:
+    def _prefetch_wide(self, top: Value, left: Value, round_: Value) -> None:
+        """Fetch the panel of the next slab. Each strip takes some of its lines of the cache."""
+        lines = ceil_div(self.panel, _ELEMENTS_IN_A_LINE)
+        count = ceil_div(lines, ceil_div(self.tall.extent, self.strip))
+        for n in range(count if self.is_hot else 0):
+            line = self.builder.min(top // self.strip * count + n, lines - 1)
+            for step in range(self.unroll):
+                depth = self.first + self.depth + round_ * self.unroll + step
+                self.operands.prefetch(self.wide, left + line * _ELEMENTS_IN_A_LINE, depth)
+
+    def _prefetch_tall(self, top: Value, left: Value, round_: Value) -> None:
         """Fetch a little of the next band in each round."""
         operands, tall, unroll = self.operands, self.tall, self.unroll
         row, step = (
             top + (self.strip if operands.is_packed(tall) else self.tiling.band),
             self.first + round_ * unroll,
         )
-        if not self.is_hot or not operands.is_strided(tall):
+        if not self.is_hot or not operands.strides(tall):
             return
         if tall.runs_along_depth:
             count = ceil_div(unroll, 2)

@@ -7,7 +7,6 @@ the sums of some of the matrix's lines in scratch memory, and then runs the epil
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -110,12 +109,13 @@ class _MatrixVector:
                     factors = (
                         self.operands.element(self.few, vector_at, first + n) for n in range(steps)
                     )
-                    pairs = list(zip(elements, factors, strict=True))
-                    start, where = pairs[0][0] * pairs[0][1], sums.index(which, at)
-                    total = functools.reduce(
-                        lambda x, pair: multiply_add(*pair, x), pairs[1:], start
-                    )
-                    builder.store(sums.memory, where, builder.load(sums.memory, where) + total)
+                    where = sums.index(which, at)
+                    # A step by itself goes straight into the sum. Several are added first.
+                    before = builder.load(sums.memory, where)
+                    total = before if steps == 1 else builder.literal(0, self.dtype)
+                    for element, factor in zip(elements, factors, strict=True):
+                        total = multiply_add(element, factor, total)
+                    builder.store(sums.memory, where, total if steps == 1 else before + total)
 
     def _groups(self, sums: Place) -> Iterator[tuple[list[Index], Memory]]:
         """Groups of the workgroup's lines, with partial sums that are then added to `sums`."""

@@ -74,22 +74,20 @@ class Operands:
         batch = unravel(variable("batch", self.product.batches), self.product.node.shape[:-2])
         return factor.at(batch, variable("outer", factor.extent), depth * (1 + self.paired))
 
-    def is_strided(self, factor: Factor) -> bool:
-        """Whether it is a plain matrix in memory, whose addresses cost next to nothing."""
-        node, at, conditions = trace_views(
-            factor.node, self.anywhere(factor, variable("depth", self.depth))
-        )
+    def strides(self, factor: Factor) -> tuple[int, ...]:
+        """The steps across lines and along the depth, if it is a plain matrix in memory."""
+        anywhere = self.anywhere(factor, variable("depth", self.depth))
+        node, at, conditions = trace_views(factor.node, anywhere)
         address = static_address(node.inputs[0] if is_widening_cast(node) else node, at)
-        return (
-            address is not None
-            and not (conditions or address.conditions)
-            and None not in map(address.position.stride, ("outer", "depth"))
-        )
+        if address is None or conditions or address.conditions:
+            return ()
+        across, along = address.position.stride("outer"), address.position.stride("depth")
+        return () if across is None or along is None else (across, along)
 
     def is_packed(self, factor: Factor) -> bool:
         """Whether its lines lie in memory just as `copy_line` would leave them."""
         stored = prologue_source(factor.node).dtype is register_dtype(self.product.dtype)
-        return stored and factor.runs_along_depth and self.is_strided(factor)
+        return stored and factor.runs_along_depth and bool(self.strides(factor))
 
     def prefetch(self, factor: Factor, outer: Value, depth: Value) -> None:
         """Start to fetch an element, which need not exist."""

@@ -99,27 +99,29 @@ class Sums:
     def add_products(
         self,
         tall: Callable[[Value, Value], Value],
-        panel: Place,
+        wide: Callable[[Value, Value], Value],
         depth: Operand,
         unroll: int = 1,
         multiply_add: Callable[[Value, Value, Value], Value] = multiply_add,
         look_ahead: Callable[[Value], None] = lambda round_: None,
     ) -> None:
-        """Add `depth` steps, in rounds of `unroll`. `tall` gives the element at a row and step."""
+        """Add `depth` steps, in rounds of `unroll`.
+
+        `tall` gives the element at a row and a step, and `wide` the lanes at a column and a step.
+        """
         builder, (rows, vectors) = self.builder, self.block
         with builder.loop(depth // unroll, "round") as round_:
             look_ahead(round_)
             with builder.loop(unroll, "step", unroll=True) as within:
                 step = round_ * unroll + within
-                wide = builder.local("wide", panel.memory.dtype, vectors)
+                loaded = builder.local("wide", self._registers.dtype, vectors)
                 with builder.loop(vectors, "vector", unroll=True) as vector:
-                    at = panel.index(step, vector * self.lanes + builder.thread)
-                    builder.store(wide, vector, builder.load(panel.memory, at))
+                    builder.store(loaded, vector, wide(vector * self.lanes + builder.thread, step))
                 with builder.loop(rows, "row", unroll=True) as row:
                     element = tall(row, step)
                     with builder.loop(vectors, "vector", unroll=True) as vector:
                         total = builder.load(self._registers, row * vectors + vector)
-                        total = multiply_add(element, builder.load(wide, vector), total)
+                        total = multiply_add(element, builder.load(loaded, vector), total)
                         builder.store(self._registers, row * vectors + vector, total)
 
     def add(self, source: Place) -> None:

@@ -9,13 +9,13 @@ from lazyml.codegen.templates.cpu.lanes import processor_of
 from lazyml.codegen.templates.cpu.operands import Operands
 from lazyml.codegen.templates.cpu.panels import Block, best_block
 from lazyml.codegen.templates.cpu.sweep import evenly
-from lazyml.codegen.templates.matmul.product import Factor, Product
+from lazyml.codegen.templates.matmul.product import Factor
 from lazyml.ir.sizes import ceil_div
 
 #: The most depth in a slab. Where it is the distance between lines in memory, which is often a
 #: power of two, many lines would crowd into the same sets of the cache.
 _SLAB, _STRIDED_SLAB = 384, 96
-_THIN = 64
+_THIN, _STREAMED_SLAB = 64, 32
 #: The most bytes in a tile's panels, which must stay in the second cache, and in its sums.
 _PANEL_BYTES, _SUM_BYTES = 3 << 17, 2 << 20
 _WIDEST = 1024
@@ -41,19 +41,29 @@ class Tiling(NamedTuple):
     width: int
 
 
-def slab_depth(product: Product) -> int:
-    """It decides the order of the sums, and so cannot depend on the tiling."""
+def streams_right(operands: Operands) -> bool:
+    """Whether the right operand is multiplied as it comes from memory, without packing.
+
+    With few rows, reading it takes as long as the arithmetic, and the two should overlap.
+    """
+    product = operands.product
     is_thin = product.rows <= _THIN and not product.builder.generic
-    busiest = product.right if is_thin else product.left
-    return _SLAB if busiest.runs_along_depth else _STRIDED_SLAB
+    return is_thin and operands.strides(product.right)[:1] == (1,)
+
+
+def slab_depth(operands: Operands) -> int:
+    """It decides the order of the sums, and so cannot depend on the tiling."""
+    if streams_right(operands):
+        return _STREAMED_SLAB
+    return _SLAB if operands.product.left.runs_along_depth else _STRIDED_SLAB
 
 
 def choose_tiling(operands: Operands) -> Tiling:
     left, right = operands.product.left, operands.product.right
     upright = _best_tiling(operands, left, right)
-    return (
-        upright if operands.builder.generic else min(upright, _best_tiling(operands, right, left))
-    )
+    if operands.builder.generic or streams_right(operands):
+        return upright
+    return min(upright, _best_tiling(operands, right, left))
 
 
 def _packing(factor: Factor, count: int) -> float:
@@ -84,9 +94,7 @@ def _best_tiling(operands: Operands, tall: Factor, wide: Factor) -> Tiling:
     if builder.generic:
         return tiling(*_GENERIC_TILE)
     itemsize = processor.vector_bytes // lanes
-    widest = min(
-        _PANEL_BYTES // itemsize // min(depth, max(slab_depth(operands.product), 256)), _WIDEST
-    )
+    widest = min(_PANEL_BYTES // itemsize // min(depth, slab_depth(operands)), _WIDEST)
     return min(
         tiling(height, width)
         for width in _parts(wide.extent, panel, widest, processor.cores)

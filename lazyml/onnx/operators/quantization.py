@@ -82,7 +82,7 @@ def matmul_integer(
     if b_zero is None:
         return product
     zero = b_zero.reshape(()) if b_zero.size == 1 else b_zero
-    return product - left.sum(-1, dtypes.int32, keepdims=b.ndim > 1) * zero
+    return product - ops.sum(left, -1, dtype=dtypes.int32, keepdims=b.ndim > 1) * zero
 
 
 @operator("QLinearMatMul")

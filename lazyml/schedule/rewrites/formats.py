@@ -48,7 +48,7 @@ def wide_dtype(node: Node, capabilities: Capabilities) -> DType | None:
     if wide not in capabilities.dtypes:
         raise TypeError(
             f"{node.label} of {format} accumulates in {wide}, which this device lacks. "
-            "Use a narrower format, or another device such as 'numpy'."
+            "Use a narrower format, or another device such as 'cpu'."
         )
     return wide
 

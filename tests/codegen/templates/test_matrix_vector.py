@@ -25,6 +25,11 @@ def kernels(*tensors):
     return len(lm.schedule(*tensors).kernels)
 
 
+def folds(device):
+    """A CPU gains nothing from sharing launches, and low limits leave no room for it."""
+    return device.capabilities.is_gpu and device.capabilities.max_bindings > 8
+
+
 def layer_norm(x, *affine):
     tensors = map(torch.as_tensor, affine)
     return torch.nn.functional.layer_norm(torch.as_tensor(x), x.shape[-1:], *tensors).numpy()
@@ -62,7 +67,7 @@ def test_a_norm_is_folded_into_the_product(compiled, rng, count, transposed):
     x, gain, shift, w = normal(rng, (count, 1, 72), (72,), (72,), (72, 50))
     weight = lm.asarray(w.T).T if transposed else lm.asarray(w)
     y = F.layer_norm(lm.asarray(x), 72, lm.asarray(gain), lm.asarray(shift)) @ weight
-    assert kernels(y) == 1 or compiled.capabilities.max_bindings <= 8
+    assert kernels(y) == 1 or not folds(compiled)
     assert_allclose(y.numpy(), layer_norm(x, gain, shift) @ w, atol=1e-4)
 
 
@@ -109,7 +114,7 @@ def test_siblings_of_any_size_layout_and_format_share_a_launch(
     found = [normed @ weights[0], F.relu(normed @ weights[1] + bias)]
     narrow(cache, 0, lm.asarray(1), count)[...] = normed @ weights[2]
     del normed
-    assert kernels(*found, cache) == 1 or compiled.capabilities.max_bindings <= 8
+    assert kernels(*found, cache) == 1 or not folds(compiled)
     lm.realize(*found, cache)
     x = layer_norm(x)
     assert_allclose(found[0].numpy(), x @ query.T, atol=1e-4)
@@ -137,7 +142,7 @@ def test_many_siblings_in_a_batch_with_sizes_as_arguments(compiled, rng):
         x, *weights = normal(rng, (2, 1, 24), *((2, 24, lines + 7 * n) for n in range(4)))
         vectors = lm.asarray(x)
         found = [vectors @ lm.asarray(weight) for weight in weights]
-        assert kernels(*found) == 2
+        assert kernels(*found) == (2 if compiled.capabilities.is_gpu else 4)
         lm.realize(*found)
         for result, weight in zip(found, weights, strict=True):
             assert_allclose(result.numpy(), x @ weight, atol=1e-4)
@@ -155,7 +160,7 @@ def test_results_are_written_straight_into_a_cache(compiled, rng, arrange):
     x, w, expected = normal(rng, (2, 32), (24, 32), (2, 9, 4))
     cache, y = lm.asarray(expected), F.linear(lm.asarray(x), lm.asarray(w)) * 2
     narrow(cache, 1, lm.asarray(3), 4)[...] = arrange(lm, y)
-    assert kernels(cache, y) <= (2 if compiled.capabilities.max_bindings <= 8 else 1)
+    assert kernels(cache, y) <= (1 if folds(compiled) else 2)
     lm.realize(cache, y)
     expected[:, 3:7] = arrange(np, x @ w.T * 2)
     assert_allclose(cache.numpy(), expected, atol=1e-4)

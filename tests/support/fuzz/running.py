@@ -18,7 +18,8 @@ from tests.support.fuzz.reference import (
 )
 
 #: plain: the device as it is. limited: it claims very low limits, and to be parallel, so that even
-#: NumPy gets a GPU's plans. generic: every kernel takes its sizes as arguments.
+#: NumPy gets a GPU's plans; a CPU is held to AVX2. generic: every kernel takes its sizes as
+#: arguments.
 SETUPS = ("plain", "limited", "generic")
 
 
@@ -29,7 +30,9 @@ class InvalidProgramError(Exception):
 @contextlib.contextmanager
 def _set_up(backend, setup):
     with contextlib.ExitStack() as stack:
-        if setup == "limited":
+        if setup == "limited" and require(backend).capabilities.processor:
+            device = variant("avx2", max_bindings=LOW_LIMITS["max_bindings"])
+        elif setup == "limited":
             device = variant(backend, **LOW_LIMITS, parallel=True)
         elif setup == "generic":
             device = variant(backend)  # a handle of its own, with no exact kernels in its cache
