@@ -117,7 +117,7 @@ def _reads_data(node: Node, values: Sequence[Value]) -> bool:
 
 
 def _may_read(node: Node, tensors: Iterable[int]) -> bool:
-    """Whether it may need values on the host, if its inputs at these positions are on the device."""
+    """Whether it may need values on the host, given which of its inputs are on the device."""
     operator = OPERATORS.get(node.op)
     if operator is None or operator.sized_by_data or node.subgraphs:
         return True

@@ -13,7 +13,7 @@ from lazyml.runtime.memory import Buffer
 
 
 def host_memory() -> int:
-    """Its bytes. An allocation past this could succeed on paper and then have the process killed."""
+    """Its bytes. A larger allocation could succeed on paper and then have the process killed."""
     with contextlib.suppress(AttributeError, ValueError, OSError):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return 1 << 40

@@ -68,10 +68,11 @@ def test_a_measurement_that_fails_does_not_stop_the_others(own_device, monkeypat
 
 
 def test_it_says_what_to_install_for_each_missing_back_end(in_each_process, capsys):
-    in_each_process('sys.modules.update(dict.fromkeys(["vulkan", "pyopencl", "wgpu", "cuda"]))')
+    hidden = ["vulkan", "pyopencl", "wgpu", "cuda", "llvmlite"]
+    in_each_process(f"sys.modules.update(dict.fromkeys({hidden}))")
     assert main(["doctor"]) == 0
     output = capsys.readouterr().out
-    assert all(name in output for name in ("pyopencl", "wgpu", "cuda-bindings"))
+    assert all(name in output for name in ("pyopencl", "wgpu", "cuda-bindings", "llvmlite"))
     assert "lazyml[" not in output
     assert "vulkan: none" in output and output.endswith("1 of 1 devices work.\n")
 

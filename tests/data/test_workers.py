@@ -61,7 +61,7 @@ def test_workers_get_host_copies_of_device_tensors(device, method):
     dataset = datasets.Scaled(multiprocessing.get_context(method).Value("i", 0))
     ((values, homes),) = loader(dataset, method, batch_size=6, num_workers=1)
     assert (values.tolist(), values.device) == ([1, 3, 5, 7, 9, 11], device)
-    assert set(homes) == {"numpy:0"}
+    assert set(homes) == {"cpu:0" if device.capabilities.processor else "numpy:0"}
     assert dataset.reads.value == 6
     assert dataset.parts["x"][0].device is device
 

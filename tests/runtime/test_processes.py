@@ -46,7 +46,7 @@ def test_a_forked_child_gets_a_clear_error_and_the_parent_goes_on(device):
         print(os.wait()[1], y[0, 0].item())
     """
     output, _ = run_script(script, LAZYML_BACKEND=str(device))
-    each = "worked" if device == "numpy:0" else "True"
+    each = "True" if device.capabilities.is_gpu else "worked"
     assert output.split() == [each, each, each, "8", "0", "200.0"]
 
 

@@ -15,7 +15,7 @@ _FENCE = 1 << 26
 
 
 def _allocate(nbytes):
-    """The buffer ends where a page does. Its margins can be read, and all unwritten bytes are NaN."""
+    """The buffer ends where a page does. Its margins can be read, and unwritten floats are NaN."""
     margin, body = round_up(MARGIN, mmap.PAGESIZE), round_up(nbytes, mmap.PAGESIZE)
     whole = np.frombuffer(mmap.mmap(-1, body + 2 * (margin + _FENCE), mmap.MAP_PRIVATE), np.uint8)
     whole[_FENCE:-_FENCE] = 0xFF

@@ -51,8 +51,8 @@ def test_data_writes_to_a_parameter_without_history():
 
 
 def test_to_takes_a_device_a_dtype_or_a_tensor(vulkan):
-    x = lm.asarray(normal(3), device="numpy")
-    assert x.to("numpy") is x.to("cpu") is x.float() is x.cpu() is x
+    x = lm.asarray(normal(3), device="cpu")
+    assert x.to("cpu:0") is x.to("cpu") is x.float() is x.cpu() is x
     moved = x.to(vulkan, lm.float16)
     assert (x.to(moved).device, x.to(moved).dtype) == (vulkan, lm.float16)
     np.testing.assert_array_equal(moved.cpu().numpy(), normal(3).astype(np.float16))
@@ -60,7 +60,7 @@ def test_to_takes_a_device_a_dtype_or_a_tensor(vulkan):
 
 def test_a_module_moves_to_the_host_by_pytorchs_name(vulkan):
     for move in (lm.nn.Module.cpu, lambda module: module.to("cpu")):
-        assert move(lm.nn.Linear(2, 2)).weight.device is lm.get_device("numpy")
+        assert move(lm.nn.Linear(2, 2)).weight.device is lm.get_device("cpu")
 
 
 def test_pytorchs_transpose_is_never_taken_silently_for_numpys():

@@ -93,7 +93,7 @@ class _LaneTier(Tier):
                     lambda depth=depth: problem.element(lines.node, lines.head, at, depth),  # type: ignore[misc]
                     dtypes.float32,
                 )
-                builder.store(target.memory, target.index(row, builder.index(depth)), value)
+                builder.store(target.memory, target.at(row, builder.index(depth)), value)
 
     def _squares(self, depth: int) -> Iterator[Value]:
         with self.builder.loop(ceil_div(depth, self.threads), "square") as square:
@@ -248,7 +248,7 @@ class _LaneTier(Tier):
                 with builder.when(builder.below(position, extent, self.rows)):
                     own = builder.bind("position", position, extent)
                     for depth in self._along(sums.depth):
-                        value = builder.load(rows.memory, rows.index(row, builder.index(depth)))
+                        value = builder.load(rows.memory, rows.at(row, builder.index(depth)))
                         self.problem.write(result, value, own, head, depth)
 
     def store_rows(self, result: Node, head: Index, first: Value, values: BlockValues) -> None:

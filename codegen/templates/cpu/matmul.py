@@ -136,7 +136,7 @@ class _Tile:
                         builder, inside, functools.partial(element, vector, depth), self.dtype
                     )
                     which = number * ceil_div(lanes, group) + thread // group
-                    where = target.index(which * self.room + at, part * lanes + thread % group)
+                    where = target.at(which * self.room + at, part * lanes + thread % group)
                     builder.store(target.memory, where, value)
 
     def _pack_wide(self) -> None:

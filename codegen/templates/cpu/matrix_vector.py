@@ -81,7 +81,7 @@ class _MatrixVector:
             for which, _ in self._each_vector():
                 with builder.loop(builder.size(self.vectors), "vector") as vector:
                     builder.store(
-                        target.memory, target.index(which, vector * self.lanes + builder.thread), 0
+                        target.memory, target.at(which, vector * self.lanes + builder.thread), 0
                     )
             if has_block_lines(product, matrix, CODES):
                 self._add_blocks(matrix, target)
@@ -109,7 +109,7 @@ class _MatrixVector:
                     factors = (
                         self.operands.element(self.few, vector_at, first + n) for n in range(steps)
                     )
-                    where = sums.index(which, at)
+                    where = sums.at(which, at)
                     # A step by itself goes straight into the sum. Several are added first.
                     before = builder.load(sums.memory, where)
                     total = before if steps == 1 else builder.literal(0, self.dtype)
@@ -134,7 +134,7 @@ class _MatrixVector:
                 vectors = [builder.load(partials, which * size + n) for n in range(size)]
                 totals = across_lanes("add", vectors, lanes)
                 with builder.when(builder.thread < size):
-                    where = sums.index(which, group * size + builder.thread)
+                    where = sums.at(which, group * size + builder.thread)
                     builder.store(sums.memory, where, builder.load(sums.memory, where) + totals)
 
     def _prefetch(self, matrix: Factor, lines: list[Index], depth: Index) -> None:
@@ -159,7 +159,7 @@ class _MatrixVector:
                     self._prefetch(matrix, lines, depth)
                     for which, _ in self._each_vector(unroll=True):
                         factor = builder.load(
-                            packed.memory, packed.index(which, builder.index(depth) - first)
+                            packed.memory, packed.at(which, builder.index(depth) - first)
                         )
                         for slot, element in enumerate(elements):
                             at = which * len(lines) + slot
@@ -183,7 +183,7 @@ class _MatrixVector:
             first, _ = slabs.range(slab)
 
             def place(which: Value, code: Value, run: Index) -> Value | int:
-                return packed.index(which, code * room + builder.index(run) - first)
+                return packed.at(which, code * room + builder.index(run) - first)
 
             for which, vector_at in self._each_vector():
                 for run in slabs.positions(slab):

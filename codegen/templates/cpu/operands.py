@@ -120,7 +120,7 @@ class Operands:
         """Put a slab's part of a row or column into `target`, and prefetch that of one `ahead`."""
         builder, (first, _) = self.builder, slabs.range(slab)
         for depth in slabs.positions(slab):
-            at = target.index(0, builder.index(depth) - first)
+            at = target.at(0, builder.index(depth) - first)
             builder.store(target.memory, at, self.element(factor, outer, depth))
             if ahead is not None:
                 prefetch(self.element(factor, builder.bind("ahead", ahead, factor.extent), depth))

@@ -1,8 +1,8 @@
 """The inner loop of products, and the transposing that puts operands in its layout.
 
 It keeps a block of sums in registers. At each step along the depth it loads a few vectors of the
-*wide* operand, and multiplies each by a few single elements of the *tall* one. A *panel* is the wide
-operand's part for one such block, packed so that the loop reads it in order.
+*wide* operand, and multiplies each by a few single elements of the *tall* one. A *panel* is the
+wide operand's part for one such block, packed so that the loop reads it in order.
 """
 
 from __future__ import annotations
@@ -70,14 +70,14 @@ class Place(NamedTuple):
     #: The distance between its rows.
     stride: int
 
-    def index(self, row: Operand, column: Operand) -> Value | int:
+    def at(self, row: Operand, column: Operand) -> Value | int:
         return self.start + row * self.stride + column  # type: ignore[return-value]
 
     def load(self, builder: KernelBuilder, row: Operand, column: Operand) -> Value:
-        return builder.load(self.memory, self.index(row, column))
+        return builder.load(self.memory, self.at(row, column))
 
     def moved(self, row: Operand, column: Operand) -> Place:
-        return self._replace(start=self.index(row, column))
+        return self._replace(start=self.at(row, column))
 
 
 class Sums:
@@ -128,14 +128,14 @@ class Sums:
         builder = self.builder
         for row, vector, slot in self._each():
             earlier = builder.load(
-                source.memory, source.index(row, vector * self.lanes + builder.thread)
+                source.memory, source.at(row, vector * self.lanes + builder.thread)
             )
             builder.store(self._registers, slot, builder.load(self._registers, slot) + earlier)
 
     def store(self, target: Place) -> None:
         builder = self.builder
         for row, vector, slot in self._each():
-            at = target.index(row, vector * self.lanes + builder.thread)
+            at = target.at(row, vector * self.lanes + builder.thread)
             builder.store(target.memory, at, builder.load(self._registers, slot))
 
 
@@ -145,10 +145,10 @@ def transpose(
     """Copy a square of `lanes` rows. Shuffles are faster than gathers, and slower to compile."""
     thread = builder.thread
     if is_hot:
-        rows = [builder.load(source.memory, source.index(row, thread)) for row in range(lanes)]
+        rows = [builder.load(source.memory, source.at(row, thread)) for row in range(lanes)]
         for row, vector in enumerate(transposed(rows)):
-            builder.store(target.memory, target.index(row, thread), vector)
+            builder.store(target.memory, target.at(row, thread), vector)
         return
     with builder.loop(lanes, "column") as column:
-        vector = builder.load(source.memory, source.index(thread, column))
-        builder.store(target.memory, target.index(column, thread), vector)
+        vector = builder.load(source.memory, source.at(thread, column))
+        builder.store(target.memory, target.at(column, thread), vector)

@@ -121,7 +121,7 @@ class _RowKernel:
         moving = (x for x in self.builder.kernel.nodes if x.op not in (Op.ELEMENTWISE, Op.REDUCE))
         sources = [source for x in moving if under_reshapes(x) is x for source in x.inputs]
         moved = set(topological([*sources, *self.per_row], stop=self.reductions))
-        kept = {}
+        kept: dict[Node, tuple[int, Memory]] = {}
         for node in self.builder.kernel.nodes:
             numbers = [number for number, needed in enumerate(needs) if node in needed]
             if len(numbers) > 1 and node not in moved and arithmetic([node]) >= _WORTH_KEEPING:

@@ -76,7 +76,7 @@ def _per_row(values: Tensor) -> Tensor:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """The right operand is usually a weight. Its zero is taken off the sums, so it is not copied."""
+    """The right operand is usually a weight. Its zero comes off the sums, which spares a copy."""
     left = cast(cast(a, dtypes.int16) - (0 if a_zero is None else _per_row(a_zero)), dtypes.int32)
     product = left @ cast(b, dtypes.int32)
     if b_zero is None:
