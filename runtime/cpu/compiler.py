@@ -25,6 +25,15 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
+@functools.cache  # llvmlite never frees one
+def _passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
 class Compiler:
     """Compiles for one target. Code for this processor, or for a lesser one, can be loaded."""
 
@@ -46,11 +55,7 @@ class Compiler:
         except RuntimeError as error:
             raise CompileError(str(error)) from None
         module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(self.machine, llvm.PipelineTuningOptions()))
+        _passes().run(module, llvm.create_pass_builder(self.machine, llvm.PipelineTuningOptions()))
         return module
 
     def compile(self, source: str) -> bytes:

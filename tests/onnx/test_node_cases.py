@@ -5,6 +5,7 @@ import re
 import pytest
 
 import lazyml as lm
+from tests.support.devices import require
 from tests.support.onnx_cases import load_cases, outcome
 from tests.support.processes import ROOT
 
@@ -30,6 +31,13 @@ def test_vulkan_passes_what_numpy_does(vulkan, part):
     outcomes = {case.name: outcome(case) for case in cases}
     with lm.default_device("numpy"):
         assert outcomes == {case.name: outcome(case) for case in cases}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_cpu_passes_what_numpy_does(part):
+    with lm.default_device(require("cpu")) as cpu:
+        test_vulkan_passes_what_numpy_does(cpu, part)
 
 
 def test_the_manual_lists_the_operators():

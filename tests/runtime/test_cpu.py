@@ -35,7 +35,7 @@ def test_threads_are_limited_by_the_variable_and_by_the_cores_allowed(cpu, limit
         if {pinned}:
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         before = len(os.listdir("/proc/self/task"))
-        assert lm.arange(1 << 20).sum().item() == (1 << 39) - (1 << 19)
+        assert lm.arange(1 << 20).numpy().sum() == (1 << 39) - (1 << 19)
         print(len(os.listdir("/proc/self/task")) - before + 1)
         """
     expected = cpu.capabilities.processor.cores if limit == "1000" else 1
