@@ -7,12 +7,13 @@ the sums of some of the matrix's lines in scratch memory, and then runs the epil
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from lazyml.codegen import storage
 from lazyml.codegen.dequantize import CODES
-from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.kernel_ir.builder import Operand, Value
 from lazyml.codegen.kernel_ir.types import Memory, register_dtype
 from lazyml.codegen.templates.cpu.lanes import across_lanes, lanes_of, processor_of
 from lazyml.codegen.templates.cpu.operands import Operands, prefetch
@@ -30,6 +31,9 @@ from lazyml.schedule.vector_products import vector_side
 _SLAB, _MOST_LINES = 1 << 13, 1 << 12
 #: The lines of the matrix that are read side by side. More streams keep more of memory busy.
 _STREAMS = 4
+
+#: Loads the element of one of the vectors that meets a code of the present run.
+_Codes = Callable[[Operand, Value], Value]
 
 
 def matrix_vector(product: Product) -> None:
@@ -171,41 +175,70 @@ class _MatrixVector:
 
     def _add_blocks(self, matrix: Factor, sums: Place) -> None:
         """For quantised lines: a lane takes a run of codes, and the vectors are packed to match."""
-        builder, product = self.builder, self.product
-        runs, room = product.depth // CODES, _SLAB // CODES + self.lanes
-        slabs = Sweep(builder, runs, runs, self.lanes, _SLAB // CODES // self.lanes)
-        blocks, packed = (
-            BlockLines(product, matrix, CODES, self.lanes),
-            self._scratch("vectors", CODES * room),
+        builder, runs = self.builder, self.product.depth // CODES
+        room, blocks = (
+            _SLAB // CODES + self.lanes,
+            BlockLines(self.product, matrix, CODES, self.lanes),
         )
-        zero = builder.literal(0, self.dtype)
+        slabs = Sweep(builder, runs, runs, self.lanes, _SLAB // CODES // self.lanes)
+        packed = self._scratch("vectors", CODES * room)
         with builder.loop(builder.size(slabs.pieces), "slab") as slab:
             first, _ = slabs.range(slab)
 
-            def place(which: Value, code: Value, run: Index) -> Value | int:
+            def place(run: Index, which: Operand, code: Value) -> Operand:
                 return packed.at(which, code * room + builder.index(run) - first)
+
+            def load(run: Index, which: Operand, code: Value) -> Value:
+                return builder.load(packed.memory, place(run, which, code))
 
             for which, vector_at in self._each_vector():
                 for run in slabs.positions(slab):
                     with builder.loop(CODES, "code") as code:
                         depth = run * CODES + builder.bind("code", code, CODES)
-                        builder.store(
-                            packed.memory,
-                            place(which, code, run),
-                            self.operands.element(self.few, vector_at, depth),
-                        )
+                        element = self.operands.element(self.few, vector_at, depth)
+                        builder.store(packed.memory, place(run, which, code), element)
             for lines, partials in self._groups(sums):
                 for run in slabs.positions(slab):
                     self._prefetch(matrix, lines, run * CODES)
-                    for which, _ in self._each_vector(unroll=True):
-                        vector = builder.local("vector", self.dtype, CODES)
-                        with builder.loop(CODES, "code", unroll=True) as code:
-                            builder.store(
-                                vector, code, builder.load(packed.memory, place(which, code, run))
-                            )
-                        for slot, line in enumerate(lines):
-                            at = which * len(lines) + slot
-                            total = blocks.add_products(
-                                builder.load(partials, at), line, run * CODES, vector, zero
-                            )
-                            builder.store(partials, at, total)
+                    vectors = functools.partial(load, run)
+                    if self.count == 1:
+                        self._add_groups(blocks, lines, run * CODES, vectors, partials)
+                    else:
+                        self._add_weights(blocks, lines, run * CODES, vectors, partials)
+
+    def _add_groups(
+        self,
+        blocks: BlockLines,
+        lines: list[Index],
+        first: Index,
+        vectors: _Codes,
+        partials: Memory,
+    ) -> None:
+        """With one vector, a run's sum is scaled, and the weights are never computed."""
+        builder = self.builder
+        vector, zero = builder.local("vector", self.dtype, CODES), builder.literal(0, self.dtype)
+        with builder.loop(CODES, "code", unroll=True) as code:
+            builder.store(vector, code, vectors(0, code))
+        for at, line in enumerate(lines):
+            total = blocks.add_products(builder.load(partials, at), line, first, vector, zero)
+            builder.store(partials, at, total)
+
+    def _add_weights(
+        self,
+        blocks: BlockLines,
+        lines: list[Index],
+        first: Index,
+        vectors: _Codes,
+        partials: Memory,
+    ) -> None:
+        """Several vectors share the work of computing each weight."""
+        builder = self.builder
+        for slot, line in enumerate(lines):
+            with self.evaluator.lanes(CODES) as code:
+                element = blocks.element(line, first + code)
+                weight = element.scaled(element.steps())
+                for which, _ in self._each_vector(unroll=True):
+                    at, factor = which * len(lines) + slot, vectors(which, self.evaluator.lane)
+                    builder.store(
+                        partials, at, builder.fma(weight, factor, builder.load(partials, at))
+                    )
