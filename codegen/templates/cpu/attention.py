@@ -11,6 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
+from lazyml.codegen.evaluate import static_address
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Operand, Value, all_of
 from lazyml.codegen.kernel_ir.types import Memory
@@ -22,7 +23,7 @@ from lazyml.codegen.templates.cpu.lanes import lanes_of, zero_unless
 from lazyml.codegen.templates.cpu.panels import Place, best_block, transpose
 from lazyml.codegen.templates.cpu.sweep import columns
 from lazyml.ir import dtypes
-from lazyml.ir.index import Index
+from lazyml.ir.index import Index, variable
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import ceil_div, round_up
 from lazyml.schedule.rewrites.attention import decodes
@@ -56,7 +57,7 @@ class _LaneTier(Tier):
         self._is_hot = not builder.generic and scores >= _HOT
         #: The columns of the present step that exist. Nothing is computed for the others.
         self._count: Operand = self.columns
-        self._staged: dict[Lines, Place] = {}
+        self._staged: dict[tuple[Node, int], Place] = {}
 
     def _lines(self, name: str, count: int) -> Memory:
         return self.builder.shared(name, dtypes.float32, round_up(count, self.threads) * self.rows)
@@ -114,30 +115,48 @@ class _LaneTier(Tier):
                 )
         return held
 
-    def _stage(self, other: Lines) -> Place:
-        """The step's rows of an operand, copied in whole strips."""
-        builder, strip = self.builder, self.block.rows
-        self._count = (
-            self.columns
-            if other.end is None
-            else builder.min(other.end - other.first, self.columns)
+    def _is_read_in_place(self, other: Lines) -> bool:
+        """Whether its elements are plain float32s along the depth, all of which may be read."""
+        at = tuple(variable(f"axis{n}", extent) for n, extent in enumerate(other.node.shape))
+        address = static_address(other.node, at)
+        return (
+            address is not None
+            and address.buffer.dtype is dtypes.float32
+            and (address.position.stride("axis3"), address.conditions, other.start) == (1, (), None)
+            and address.position.stride("axis2") is not None
         )
-        key = other._replace(first=id(other.first), end=None, start=None)  # type: ignore[arg-type]
-        if key not in self._staged:
+
+    def _reader(self, other: Lines, along_depth: bool) -> Callable[[Value, Value], Value]:
+        """How to read the step's rows of an operand, by row and depth, in whole strips."""
+        builder, strip, extent = self.builder, self.block.rows, other.node.shape[2]
+        if other.end is not None:
+            self._count = builder.min(other.end - other.first, self.columns)
+
+        def in_place(row: Value, depth: Value) -> Value:
+            position, at = other.first + row, builder.bind("depth", depth, other.depth)
+            if along_depth and other.end is not None:
+                position = builder.min(position, other.end - 1)
+            return self.problem.element(
+                other.node, other.head, builder.bind("row", position, extent), at
+            )
+
+        if self._is_read_in_place(other) and (along_depth or other.depth % strip == 0):
+            return in_place
+        if (key := (other.node, id(other.first))) not in self._staged:
             self._staged[key] = self._rows_of("staged", self.columns, other.depth)
-            count = builder.coerce(self._count).ceil_div(strip) * strip
-            self._copy(other, 0, count, self._staged[key])
-        return self._staged[key]
+            self._copy(
+                other, 0, builder.coerce(self._count).ceil_div(strip) * strip, self._staged[key]
+            )
+        return functools.partial(self._staged[key].load, builder)
 
     def product(self, held: Place, other: Lines) -> BlockValues:
-        builder, staged, strip = self.builder, self._stage(other), self.block.rows
+        builder, read, strip = self.builder, self._reader(other, True), self.block.rows
         scores = self._transposed(self._lines("scores", self.columns))
         with builder.loop(builder.coerce(self._count).ceil_div(strip), "strip") as number:
-            tall = staged.moved(number * strip, 0)
             sums = panels.Sums(builder, self.block, self.threads, dtypes.float32)
             sums.add_products(
-                functools.partial(tall.load, builder),
-                lambda row, at: held.load(builder, at, row),
+                lambda column, depth: read(number * strip + column, depth),
+                lambda row, depth: held.load(builder, depth, row),
                 other.depth,
                 math.gcd(other.depth, panels.UNROLL if self._is_hot else 1),
             )
@@ -145,18 +164,15 @@ class _LaneTier(Tier):
         return BlockValues(scores.memory, per_row=False)
 
     def accumulate(self, sums: Sums, weights: BlockValues, other: Lines) -> None:
-        builder, staged, strip = self.builder, self._stage(other), self.block.rows
+        builder, read, strip = self.builder, self._reader(other, False), self.block.rows
         with builder.loop(ceil_div(sums.depth, strip), "strip") as number:
-            tall, target = (
-                staged.moved(0, number * strip),
-                self._transposed(sums.memory).moved(number * strip, 0),
-            )
             registers = panels.Sums(builder, self.block, self.threads, dtypes.float32)
             registers.add_products(
-                lambda depth, at: tall.load(builder, at, depth),
-                lambda row, at: builder.load(weights.memory, at * self.rows + row),
+                lambda depth, column: read(column, number * strip + depth),
+                lambda row, column: builder.load(weights.memory, column * self.rows + row),
                 self._count,
             )
+            target = self._transposed(sums.memory).moved(number * strip, 0)
             registers.add(target)
             registers.store(target)
 

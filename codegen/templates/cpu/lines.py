@@ -18,8 +18,9 @@ from lazyml.ir.index import ZERO, Index, Quotient, Remainder, ravel, unravel
 from lazyml.ir.node import Node, Op
 from lazyml.ir.sizes import ceil_div
 
-#: What a gather costs, and starting a line, in additions.
-_GATHER, _LINE = 20, 6
+#: In additions: a gather, finding addresses that are no fixed distance apart, starting a line, and
+#: ending one with a part of a vector.
+_GATHER, _DIVIDING, _LINE, _MASKING = 20, 6, 6, 8
 #: Lanes that are up to this far apart are loaded as whole vectors.
 _NEAR = 4
 
@@ -78,6 +79,12 @@ def _divisors(expression: Index) -> Iterator[int]:
                 yield atom.divisor
 
 
+def _cost_of_loading(stride: int | None) -> int:
+    if stride is None:
+        return _GATHER + _DIVIDING
+    return abs(stride) if abs(stride) <= _NEAR else _GATHER
+
+
 def best_line(extent: int, lanes: int, probe: Probe, work: int = 0) -> Line:
     """The cheapest way through `extent` elements, each of which also takes `work` additions."""
     addresses = {x for x in probe(index.variable("element", extent)) if "element" in x.names}
@@ -85,8 +92,9 @@ def best_line(extent: int, lanes: int, probe: Probe, work: int = 0) -> Line:
     def cut_into(length: int) -> Line:
         position = index.variable("line", extent // length) * length + index.variable("at", length)
         strides = (x.substitute({"element": position}).stride("at") for x in addresses)
-        loads = sum(_GATHER if n is None or abs(n) > _NEAR else abs(n) for n in strides)
-        return Line((ceil_div(length, lanes) * (loads + work + 1) + _LINE) / length, length)
+        loads = sum(map(_cost_of_loading, strides))
+        starting = _LINE + _MASKING * (length % lanes > 0)
+        return Line((ceil_div(length, lanes) * (loads + work + 1) + starting) / length, length)
 
     lengths = {extent, *(math.gcd(n, extent) for x in addresses for n in _divisors(x))}
     return min(map(cut_into, lengths))

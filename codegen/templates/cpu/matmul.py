@@ -22,7 +22,7 @@ from lazyml.codegen.templates.cpu.matrix_vector import matrix_vector
 from lazyml.codegen.templates.cpu.operands import Operands
 from lazyml.codegen.templates.cpu.panels import UNROLL, Place, Sums, transpose
 from lazyml.codegen.templates.cpu.pointwise import write
-from lazyml.codegen.templates.cpu.sweep import columns, share
+from lazyml.codegen.templates.cpu.sweep import Sweep, columns, share
 from lazyml.codegen.templates.cpu.tiling import choose_tiling, slab_depth, streams_right
 from lazyml.codegen.templates.matmul.product import Factor, Product
 from lazyml.ir.index import Index
@@ -72,7 +72,10 @@ class _Tile:
         self.left = (tile % count * tiling.width).named("left")
         self.height = share(builder, self.top, tiling.height, tall.extent).named("height")
         self.width = share(builder, self.left, tiling.width, wide.extent).named("width")
-        self.panels = self._scratch("panels", self.room * tiling.width // self.panel, self.panel)
+        #: If not 0, the wide operand is packed in runs of this length.
+        self.run = operands.odd_run(wide) if across == 1 else 0
+        stride = tiling.width if self.run else self.panel
+        self.panels = self._scratch("panels", self.room * tiling.width // stride, stride)
 
     def _scratch(self, name: str, rows: int, stride: int) -> Place:
         return Place(self.builder.shared(name, self.dtype, rows * stride), 0, stride)
@@ -139,9 +142,24 @@ class _Tile:
                     where = target.at(which * self.room + at, part * lanes + thread % group)
                     builder.store(target.memory, where, value)
 
+    def _pack_runs(self) -> None:
+        """Pack all of the wide operand as one panel, run by run, so that nothing is gathered."""
+        builder, operands, wide, panel = self.builder, self.operands, self.wide, self.panels
+        runs = Sweep(builder, wide.extent, self.run, self.lanes, wide.extent)
+        with builder.loop(self.depth, "depth") as at:
+            depth = builder.bind("depth", self.first + at, operands.depth)
+            for column in range(wide.extent // self.lanes * self.lanes, panel.stride, self.lanes):
+                builder.store(panel.memory, panel.at(at, column + builder.thread), 0)
+            for outer in runs.positions(builder.coerce(0)):
+                element = operands.element(wide, outer, depth)
+                builder.store(panel.memory, panel.at(at, builder.index(outer)), element)
+
     def _pack_wide(self) -> None:
         builder, lanes, vectors = self.builder, self.lanes, self.tiling.block.vectors
         count = self.width.ceil_div(self.panel) * vectors
+        if self.run:
+            self._pack_runs()
+            return
         if not self.wide.runs_along_depth:
             self._pack_across(self.wide, self.left, count, self.panel, self.panels)
             return
@@ -175,6 +193,8 @@ class _Tile:
 
     def _wide(self, panel: Value, column: Value, step: Value) -> Value:
         builder, operands = self.builder, self.operands
+        if self.run:
+            return self.panels.load(builder, step, panel * self.panel + column)
         if not self.streams:
             return self.panels.load(builder, panel * self.room + step, column)
         # The last panel may read on into the next row, or into the buffer's margin.

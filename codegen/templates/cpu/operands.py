@@ -69,14 +69,20 @@ class Operands:
             return self.builder.pure(Basic.DOT_PAIRS, dtypes.int32, a, b) + total
         return multiply_add(a, b, total)
 
-    def anywhere(self, factor: Factor, depth: Index) -> Coordinates:
+    def anywhere(
+        self, factor: Factor, outer: Index | None = None, depth: Index | None = None
+    ) -> Coordinates:
         """Coordinates whose variables nothing binds, to ask how an operand lies in memory."""
         batch = unravel(variable("batch", self.product.batches), self.product.node.shape[:-2])
-        return factor.at(batch, variable("outer", factor.extent), depth * (1 + self.paired))
+        outer, depth = (
+            outer or variable("outer", factor.extent),
+            depth or variable("depth", self.depth),
+        )
+        return factor.at(batch, outer, depth * (1 + self.paired))
 
     def strides(self, factor: Factor) -> tuple[int, ...]:
         """The steps across lines and along the depth, if it is a plain matrix in memory."""
-        anywhere = self.anywhere(factor, variable("depth", self.depth))
+        anywhere = self.anywhere(factor)
         node, at, conditions = trace_views(factor.node, anywhere)
         address = static_address(node.inputs[0] if is_widening_cast(node) else node, at)
         if address is None or conditions or address.conditions:
@@ -98,12 +104,26 @@ class Operands:
             )
         )
 
+    def odd_run(self, factor: Factor) -> int:
+        """The length of the runs in which its lines are neighbours, as one tap's channels are.
+
+        It is 0 unless vectors of lines would straddle runs, and so have to be gathered.
+        """
+        if self.builder.generic or factor.runs_along_depth or self.strides(factor):
+            return 0
+
+        def probe(outer: Index) -> set[Index]:
+            return accesses([(factor.node, self.anywhere(factor, outer))])
+
+        run = best_line(factor.extent, self.lanes, probe).length
+        return run if run % self.lanes and run < factor.extent else 0
+
     def slabs(self, factors: Iterable[Factor], most: int) -> Sweep:
         """The depth in pieces of up to `most`. In a convolution, a line is one tap's channels."""
         along = [factor for factor in factors if factor.runs_along_depth]
 
         def probe(depth: Index) -> set[Index]:
-            return accesses((factor.node, self.anywhere(factor, depth)) for factor in along)
+            return accesses((factor.node, self.anywhere(factor, depth=depth)) for factor in along)
 
         length = best_line(self.depth, self.lanes, probe).length
         return Sweep(self.builder, self.depth, length, self.lanes, most // self.lanes)

@@ -21,8 +21,8 @@ _PANEL_BYTES, _SUM_BYTES = 3 << 17, 2 << 20
 _WIDEST = 1024
 #: A run of this many elements takes as long to start as to read.
 _RUN = 64
-#: The cycles to pack a vector, to transpose one, and to start a workgroup on another core.
-_PACKING, _TRANSPOSING, _STARTING = 8, 8, 4000
+#: The cycles to pack a vector, to transpose or gather one, and to start work on another core.
+_PACKING, _TRANSPOSING, _GATHERING, _STARTING = 8, 8, 40, 4000
 #: A core can be slow, or late. This share of a tile's time is what the others then wait.
 _STRAGGLING = 0.05
 #: The rows and columns of a generic kernel's tile.
@@ -82,6 +82,7 @@ def _best_tiling(operands: Operands, tall: Factor, wide: Factor) -> Tiling:
     each = multiplying * depth / (tall.extent * wide.extent)
     each += 0 if tall.is_left else 2 * _TRANSPOSING / lanes
     of_tall = _packing(tall, band) / (2 if operands.is_packed(tall) else 1) * depth / lanes
+    of_tall += _GATHERING * depth / lanes if operands.odd_run(tall) else 0
 
     def tiling(height: int, width: int) -> Tiling:
         rows, columns = min(height, tall.extent), min(width, wide.extent)
