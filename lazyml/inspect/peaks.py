@@ -29,6 +29,11 @@ _SMALLEST_SIDE = 8
 _RUNS, _SECONDS = 32, 0.2
 
 
+def _sides(device: Device) -> tuple[int, int]:
+    kind = "" if device.capabilities.processor else device.info.kind  # it is no slow software
+    return _SIDES.get(kind, _OTHER_SIDES)
+
+
 def launch_seconds(device: Device) -> float:
     """The time of a kernel that has next to nothing to do."""
     return _measured(device, _SMALLEST_SIDE, False, dtypes.float32)[1]
@@ -40,7 +45,7 @@ def bandwidth(device: Device, traffic: int) -> float:
     Data that fits in a cache moves several times as fast as a large copy, and a warm loop finds
     it there. Copies are square matrices whose sides are powers of two.
     """
-    largest = _SIDES.get(device.info.kind, _OTHER_SIDES)[0]
+    largest = _sides(device)[0]
     side = math.isqrt(traffic // (2 * dtypes.float32.itemsize))
     above = 1 << side.bit_length()
     sides = {min(max(side, _SMALLEST_SIDE), largest) for side in (above // 2, above)}
@@ -49,7 +54,7 @@ def bandwidth(device: Device, traffic: int) -> float:
 
 def flop_rate(device: Device, dtype: DType) -> float:
     """The operations a second of a large matmul in `dtype`."""
-    return _rate(device, _SIDES.get(device.info.kind, _OTHER_SIDES)[1], True, dtype)
+    return _rate(device, _sides(device)[1], True, dtype)
 
 
 def best_seconds(timed_run: Callable[[], float]) -> float:

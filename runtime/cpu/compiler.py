@@ -68,6 +68,7 @@ class Compiler:
     def load(self, source: str, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
         """Compile and link. The result maps `exports` to addresses, which last as long as it."""
         library = llvm.JITLibraryBuilder().add_object_img(self.compile(source))
+        library.add_current_process()  # on Windows, a large stack frame calls the system
         for name in exports:
             library.export_symbol(name)
         for name, address in imports.items():

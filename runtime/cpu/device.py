@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lazyml.codegen.kernel_builder import MAX_ELEMENTS
 from lazyml.codegen.kernel_ir.program import Program
 from lazyml.codegen.printers.llvm import ENTRY_POINT, print_llvm
 from lazyml.ir import dtypes
@@ -46,8 +47,13 @@ def capabilities(target: Target, cores: int) -> Capabilities:
 
 
 def _is_left_to_numpy(kernel: Kernel) -> bool:
-    """NumPy sorts with the host's vectors already, and a custom kernel's form for it is Python."""
-    return kernel.leader is not None and kernel.leader.op in (Op.SORT, Op.CUSTOM)
+    """NumPy sorts with the host's vectors already, and a custom kernel's form for it is Python.
+
+    It also takes the tensors that are too large for a kernel's indices, except in attention.
+    """
+    op = kernel.leader and kernel.leader.op
+    is_huge = any(node.size > MAX_ELEMENTS for node in (*kernel.inputs, *kernel.outputs))
+    return op in (Op.SORT, Op.CUSTOM) or (is_huge and op not in (Op.ATTENTION, Op.ATTENTION_GRAD))
 
 
 class CpuDevice(CompiledDevice):
@@ -62,6 +68,7 @@ class CpuDevice(CompiledDevice):
         self.compiler, self._cores = Compiler(target), cores
         self.pool = MemoryPool(allocate, lambda _: None, ALIGNMENT)
         self._fault_table = np.zeros(TABLE_WORDS, np.uint32)
+        self._interpreter = Interpreter()
 
     @functools.cached_property
     def _workers(self) -> Workers:
@@ -81,10 +88,10 @@ class CpuDevice(CompiledDevice):
         """There is nothing to wait for: a run has finished by the time that it returns."""
 
     def _read_faults(self, count: int) -> Iterable[int]:
-        return self._fault_table[:count].nonzero()[0]
+        return {*self._fault_table[:count].nonzero()[0].tolist(), *self._interpreter.faults}
 
     def _clear_faults(self) -> None:
-        self._fault_table[:] = 0
+        self._fault_table[:], self._interpreter.faults = 0, set()
 
     def source(self, kernel: Kernel) -> str:
         if _is_left_to_numpy(kernel) or not self.capabilities.processor:  # as in a plan for a GPU
@@ -103,7 +110,7 @@ class CpuDevice(CompiledDevice):
             prepare = functools.partial(self._prepare, specialise=specialise)
             return SegmentedPlan(plan, self, prepare, apart=_is_left_to_numpy)
         if True in kinds:
-            return InterpretedPlan(plan, Interpreter())
+            return InterpretedPlan(plan, self._interpreter)
         return super()._prepare(plan, specialise)
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:

@@ -8,8 +8,8 @@ import llvmlite.binding as llvm
 
 from lazyml.errors import NoDeviceError
 
-#: With these, every operation of a kernel is an instruction, and none calls a library.
-_NEEDED = {"x86_64": ("avx2", "fma", "f16c"), "aarch64": ()}
+#: With these, as with NEON, each operation of a kernel is an instruction, and calls no library.
+_NEEDED_ON_X86 = ("avx2", "fma", "f16c")
 
 
 class Target(NamedTuple):
@@ -35,9 +35,11 @@ class Target(NamedTuple):
 def host() -> Target:
     """This processor. Raises NoDeviceError if it is of another kind than kernels need."""
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name())
-    if target.architecture not in _NEEDED:
+    if target.architecture == "aarch64":
+        return target._replace(features="-sve")  # which a system can turn off, whatever the chip
+    if target.architecture != "x86_64":
         raise NoDeviceError(f"kernels are compiled for x86-64 and Arm, not {target.architecture}")
     features = llvm.get_host_cpu_features()
-    if missing := [name for name in _NEEDED[target.architecture] if not features.get(name)]:
+    if missing := [name for name in _NEEDED_ON_X86 if not features.get(name)]:
         raise NoDeviceError(f"this processor has no {', '.join(missing).upper()}")
     return target._replace(features=features.flatten())

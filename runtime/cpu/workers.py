@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 from pathlib import Path
@@ -30,8 +31,8 @@ _WORDS, _POOL_FIELDS, _THREAD_FIELDS = 48, slice(33, 35), slice(17, 21)
 _PAUSES = {"x86_64": ("x86.sse2.pause()", "()"), "aarch64": ("aarch64.isb(i32)", "(i32 15)")}
 _SPINS = 12_000
 
-_python = ctypes.PyDLL(None, handle=ctypes.pythonapi._handle)  # its prototypes are ours alone
-_python.PyThread_allocate_lock.restype = ctypes.c_void_p
+#: Functions of our own, so that setting their types changes nobody else's.
+_python = functools.cache(ctypes.pythonapi.__getitem__)
 
 
 def usable_cores() -> int:
@@ -58,8 +59,9 @@ define internal i1 @relax(i64 %spins) nounwind {{
 
 
 def _held_lock() -> int:
-    lock: int = _python.PyThread_allocate_lock()
-    _python.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+    _python("PyThread_allocate_lock").restype = ctypes.c_void_p
+    lock: int = _python("PyThread_allocate_lock")()
+    _python("PyThread_acquire_lock")(ctypes.c_void_p(lock), 0)
     return lock
 
 
@@ -69,7 +71,7 @@ class Workers:
     def __init__(self, compiler: Compiler, count: int) -> None:
         self.count = count
         imports = {
-            name: ctypes.cast(_python[name], ctypes.c_void_p).value or 0
+            name: ctypes.cast(_python(name), ctypes.c_void_p).value or 0
             for name in ("PyThread_acquire_lock_timed", "PyThread_release_lock")
         }
         self._code = compiler.load(source(compiler.target.architecture), ("work", "run"), imports)
@@ -89,9 +91,9 @@ class Workers:
             scratch, following = self._scratch[number].address, addresses[(number + 1) % count]
             thread[_THREAD_FIELDS] = _held_lock(), scratch, following, state.address
         # Workers never end, so their code and state must outlive even Python's shutdown.
-        _python.Py_IncRef(ctypes.py_object((state, self._code)))
+        _python("Py_IncRef")(ctypes.py_object((state, self._code)))
         for address in addresses[1:]:  # if the system refuses one, the others take its share
-            _python.PyThread_start_new_thread(*map(ctypes.c_void_p, (self._code["work"], address)))
+            _python("PyThread_start_new_thread")(*map(ctypes.c_void_p, (self._code["work"], address)))
         self._first, self._process = addresses[0], os.getpid()
 
     def run(self, begin: int, stop: int) -> None:

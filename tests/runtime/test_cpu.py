@@ -201,6 +201,35 @@ def test_a_processor_without_avx2_is_refused_by_name(cpu, monkeypatch):
         targets.host()
 
 
+def test_numpy_takes_the_kernels_whose_tensors_are_too_large_to_index(cpu, monkeypatch):
+    monkeypatch.setattr("lazyml.runtime.cpu.device.MAX_ELEMENTS", 1000)
+    with lm.default_device(open_cpu(2)):
+        x = lm.arange(2000).realize()
+        x[lm.asarray([5, 7, 5])] = lm.asarray([1, 2, 3])
+        assert (x[:8].sum() + lm.arange(3)).tolist() == [21, 22, 23]
+        with pytest.raises(IndexError, match="2000"):
+            x[lm.asarray([2000])].numpy()
+
+
+@pytest.mark.slow
+def test_tensors_on_either_side_of_what_an_index_can_count(cpu):
+    assert (lm.zeros(2**31 + 64, lm.int8) + 1).realize()[-3:].tolist() == [1, 1, 1]
+    assert (lm.zeros(2**31 - 1, lm.int8) + 2).realize()[-3:].tolist() == [2, 2, 2]
+    lm.empty_cache()
+
+
+def test_each_kernel_of_a_training_step_passes_the_check(cpu, monkeypatch):
+    monkeypatch.setenv("LAZYML_CHECK", "1")
+    table = lm.nn.Embedding(50, 64)
+    layer = lm.nn.TransformerEncoderLayer(64, 2, 128, batch_first=True)
+    with lm.profile() as profile:
+        hidden = layer(table(lm.random.randint(0, 50, (4, 70)))).cumsum(1)
+        hidden[lm.asarray([1, 1, 2])] = 0
+        lm.sort(hidden).square().mean().backward()
+        assert np.isfinite(table.weight.grad.numpy()).all()
+    assert "attention" in str(profile)
+
+
 def test_a_plan_for_a_gpu_can_be_shown_from_the_cpu(cpu):
     x = lm.ones((64, 64)).realize()
     (kernel,) = lm.schedule(x @ x, capabilities=type(cpu.capabilities)()).kernels

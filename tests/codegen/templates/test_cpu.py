@@ -75,7 +75,7 @@ def arm_compiler(triple, processor):
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return Compiler(Target(triple, processor))
+    return Compiler(Target(triple, processor, "-sve"))
 
 
 ARM = [("aarch64-unknown-linux-gnu", "cortex-a72"), ("arm64-apple-darwin", "apple-m1")]
