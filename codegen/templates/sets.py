@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from lazyml.codegen.kernel_builder import KernelBuilder
-from lazyml.codegen.templates import pointwise, rows, scan, sort
+from lazyml.codegen.templates import pointwise, routines, rows, scan, sort
 from lazyml.codegen.templates.attention import decode, pipelined
 from lazyml.codegen.templates.attention import registers as attention_registers
 from lazyml.codegen.templates.attention import selection as attention
@@ -41,6 +41,7 @@ def _for_workgroups(
         Op.REDUCE: functools.partial(rows.row_kernel, max_threads=max_row_threads),
         Op.SCAN: scan.scan,
         Op.SORT: sort.sort,
+        Op.ROUTINE: routines.routine,
         Op.MATMUL: functools.partial(matmul.matmul, preferences=products),
         Op.ATTENTION: attend,
         Op.ATTENTION_GRAD: attend,

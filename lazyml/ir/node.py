@@ -51,6 +51,7 @@ class Op(enum.Enum):
     CONV_WEIGHT_GRAD = enum.auto()  # image, result's gradient; a Convolution
     ATTENTION = enum.auto()  # see `ir/attention.py`; an Attention
     ATTENTION_GRAD = enum.auto()  # the same, then what the forward pass left; an Attention
+    ROUTINE = enum.auto()  # operands with the same batch axes; a Routine, see `ir/routine.py`
     CUSTOM = enum.auto()  # any; the user's kernel
     HOST = enum.auto()  # source, *steps that must come first; a HostWork
 
@@ -214,7 +215,7 @@ class Node:
             return str(self.arg.kind)
         if self.op is Op.CUSTOM:
             return str(self.arg.definition.name)
-        if self.op is Op.HOST:
+        if self.op in (Op.HOST, Op.ROUTINE):
             return str(self.arg.name)
         if self.op in (Op.REDUCE, Op.SCAN):
             word = _REDUCTION_WORDS[self.arg.combine]
@@ -248,7 +249,7 @@ def has_several_results(node: Node) -> bool:
     """Whether `node` has several results, and so is read only through RESULT nodes."""
     if node.op is Op.COMPOSITE:
         return len(node.arg.results) > 1
-    return node.op in (Op.ATTENTION, Op.ATTENTION_GRAD, Op.CUSTOM)
+    return node.op in (Op.ATTENTION, Op.ATTENTION_GRAD, Op.ROUTINE, Op.CUSTOM)
 
 
 def under_reshapes(node: Node) -> Node:

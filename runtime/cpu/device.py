@@ -47,13 +47,14 @@ def capabilities(target: Target, cores: int) -> Capabilities:
 
 
 def _is_left_to_numpy(kernel: Kernel) -> bool:
-    """NumPy sorts with the host's vectors already, and a custom kernel's form for it is Python.
+    """NumPy's sorts, transforms and LAPACK are compiled already, and custom kernels are Python.
 
     It also takes the tensors that are too large for a kernel's indices, except in attention.
     """
     op = kernel.leader and kernel.leader.op
     is_huge = any(node.size > MAX_ELEMENTS for node in (*kernel.inputs, *kernel.outputs))
-    return op in (Op.SORT, Op.CUSTOM) or (is_huge and op not in (Op.ATTENTION, Op.ATTENTION_GRAD))
+    is_numpys = op in (Op.SORT, Op.ROUTINE, Op.CUSTOM)
+    return is_numpys or (is_huge and op not in (Op.ATTENTION, Op.ATTENTION_GRAD))
 
 
 class CpuDevice(CompiledDevice):

@@ -93,7 +93,9 @@ class Workers:
         # Workers never end, so their code and state must outlive even Python's shutdown.
         _python("Py_IncRef")(ctypes.py_object((state, self._code)))
         for address in addresses[1:]:  # if the system refuses one, the others take its share
-            _python("PyThread_start_new_thread")(*map(ctypes.c_void_p, (self._code["work"], address)))
+            _python("PyThread_start_new_thread")(
+                *map(ctypes.c_void_p, (self._code["work"], address))
+            )
         self._first, self._process = addresses[0], os.getpid()
 
     def run(self, begin: int, stop: int) -> None:

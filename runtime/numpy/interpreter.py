@@ -21,6 +21,7 @@ from lazyml.runtime.numpy.blocks import decode_blocks
 from lazyml.runtime.numpy.conversion import Array, cast
 from lazyml.runtime.numpy.custom import run_custom
 from lazyml.runtime.numpy.functions import IMPLEMENTATIONS
+from lazyml.runtime.numpy.routines import run_routine
 from lazyml.schedule.kernel import Kernel
 
 _BIT_EXACT = ("where", "nextafter", "negative", "abs", "copysign", "signbit")
@@ -127,6 +128,8 @@ def _evaluate(node: Node, operands: Sequence[Any]) -> Any:
         case Op.SORT:
             cuts = range(node.arg.wanted, node.shape[-1], node.arg.wanted)
             return np.concatenate([np.sort(run) for run in np.split(operands[0], cuts, -1)], -1)
+        case Op.ROUTINE:
+            return run_routine(node.arg, operands)
         case Op.CUSTOM:
             return run_custom(node.arg, operands)
         case Op.RESULT:

@@ -38,6 +38,7 @@ _KINDS = {
     Op.REDUCE: "rows",
     Op.SCAN: "scan",
     Op.SORT: "sort",
+    Op.ROUTINE: "routine",
 }
 _MULTIPLYING = ("matmul", "matrix-vector", "attention", GRADIENT)
 

@@ -126,6 +126,9 @@ class _Inliner:
         #: How many of those read only a part. NumPy computes the whole for each of them.
         self.partial_readers: Counter[Node] = Counter()
         self.computes_whole = not capabilities.parallel
+        #: NumPy runs a CPU's routines, and would be slow at what is inlined into them.
+        self.stores_for = {Op.BOUNDARY, Op.DEQUANTIZE, Op.SORT, Op.HOST}
+        self.stores_for |= {Op.ROUTINE} if capabilities.processor else set()
         self.broadcast: set[Node] = set()
         #: Read through windows that overlap.
         self.overlapped: set[Node] = set()
@@ -146,7 +149,7 @@ class _Inliner:
         elif node.op is Op.CUSTOM:
             given = zip(node.inputs, node.arg.inputs, strict=False)
             self.anchors.update(under_reshapes(x) for x, how in given if how.shape is not None)
-        elif node.op in (Op.BOUNDARY, Op.DEQUANTIZE, Op.SORT, Op.HOST):
+        elif node.op in self.stores_for:
             self.anchors.update(map(under_reshapes, node.inputs))
         transparent = node.op is Op.VIEW and node not in self.anchors
         if self.computes_whole and node.op in (Op.VIEW, Op.GATHER):

@@ -54,6 +54,8 @@ def _flops_of(node: Node, elements: int) -> int:
             return 2 * node.size * node.inputs[0].shape[-1]
         case Op.ATTENTION | Op.ATTENTION_GRAD:
             return attention.flops(node)
+        case Op.ROUTINE:
+            return int(node.arg.flops(*node.inputs))
         case Op.REDUCE | Op.SCAN:
             return node.inputs[0].size
         case Op.ELEMENTWISE:

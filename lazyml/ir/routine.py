@@ -1,0 +1,39 @@
+"""Routines: algorithms whose threads work together through shared memory, so that they fuse no more
+than their operands. Radix passes, short Fourier transforms and small factorisations are routines.
+
+A routine works on the last axes of its operands. All operands and results begin with the same batch
+axes, of any number, so `vmap` needs no rule for each. It has no gradient of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Node, Op
+from lazyml.ir.views import Shape
+
+
+@dataclass(frozen=True)
+class Routine:
+    """The `arg` of a ROUTINE node. A subclass holds what the shapes do not say."""
+
+    #: Its word in drawings, and the function that gives its kernel IR and its NumPy meaning.
+    name: ClassVar[str]
+    #: The module of those functions, in `codegen/templates/routines` and `runtime/numpy/routines`.
+    family: ClassVar[str]
+
+    def results(self, *operands: Node) -> list[tuple[Shape, DType]]:
+        """The shape and dtype of each result."""
+        raise NotImplementedError
+
+    def flops(self, *operands: Node) -> int:
+        """Roughly how many operations it does."""
+        raise NotImplementedError
+
+    def __call__(self, *operands: Node) -> list[Node]:
+        """The nodes of its results."""
+        types = self.results(*operands)
+        whole = Node(Op.ROUTINE, operands, *types[0], self)
+        return [Node(Op.RESULT, (whole,), *type, number) for number, type in enumerate(types)]
