@@ -52,6 +52,9 @@ class World:
         self.size: int = self._communicator.Get_size()
         machine = self._communicator.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank: int = machine.Get_rank()
+        # Ranks without a GPU share the machine's cores.
+        share = max(1, (os.cpu_count() or 1) // machine.Get_size())
+        os.environ.setdefault("LAZYML_THREADS", str(share))
         machine.Free()
         self._process = os.getpid()
 
