@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, TypeVar, overload
 
 from lazyml.ambient.modes import Mode, PerThread
+from lazyml.ambient.region import Region
 from lazyml.ambient.tracer import Tracer
 from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Origin
@@ -27,6 +28,8 @@ autocast: PerThread[Precision | None] = PerThread("autocast", None)
 device: ContextVar[Any] = ContextVar("default_device", default=None)
 #: The trace that `lm.capture` is making in this thread.
 trace: ContextVar[Tracer | None] = ContextVar("trace", default=None)
+#: The calls of `vmap`, `checkpoint` and the like that are running, outermost first.
+regions: ContextVar[tuple[Region, ...]] = ContextVar("regions", default=())
 #: True while no pending work may be run unasked, because a graph is being kept as a template.
 keep_pending: ContextVar[bool] = ContextVar("keep_pending", default=False)
 #: The chain of `nn.Module` calls, which reports file kernels under.

@@ -75,7 +75,7 @@ class Captured(Generic[P, R]):
 
     def _call(self, args: Any, kwargs: Any, report: Report | None) -> R:
         """`report` is given the footprint of the call, unless the function raises."""
-        if ambient.trace.get() is not None:
+        if ambient.trace.get() is not None or ambient.regions.get():
             return self._call_plainly(args, kwargs, report)
         with lock:
             call, shelf, checked = Call(args, kwargs), self._shelf, None

@@ -24,6 +24,8 @@ def realize_nodes(nodes: Iterable[Node], device: Device) -> None:
     """Start the work that these nodes need, as a read does."""
     if ambient.trace.get() is not None:
         return  # a captured function is one plan, which runs when it returns
+    for region in ambient.regions.get():
+        nodes = [node for node in nodes if not region.withholds(node)]
     with lock:
         if roots := pending_roots(nodes):
             launch(roots, device)
@@ -45,10 +47,17 @@ def upload(array: Array, dtype: DType, device: Device) -> Node:
     return node
 
 
-def download(node: Node, device: Device) -> Array:
-    """Compute a node, wait for it, and copy it to the host. An index fault is raised here."""
+def _announce_read(node: Node) -> None:
+    for region in reversed(ambient.regions.get()):
+        if reason := region.withholds(node):
+            raise RuntimeError(reason)
     if (trace := ambient.trace.get()) is not None:
         trace.give_up("it reads the value of a tensor")
+
+
+def download(node: Node, device: Device) -> Array:
+    """Compute a node, wait for it, and copy it to the host. An index fault is raised here."""
+    _announce_read(node)
     if under_reshapes(node).op is Op.DEQUANTIZE:
         node = Node(Op.ELEMENTWISE, (node,), node.shape, node.dtype, "cast")  # a passing copy
     with lock:
@@ -66,8 +75,7 @@ def start_download(node: Node, device: Device) -> Callable[[], Array]:
 
     Work that is started in between keeps the device busy, and does not hold the numbers up.
     """
-    if (trace := ambient.trace.get()) is not None:
-        trace.give_up("it reads the value of a tensor")
+    _announce_read(node)
     with lock:
         realize_nodes([node], device)
         result = np.empty(node.shape, node.dtype.storage.dtype)
