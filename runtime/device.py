@@ -142,7 +142,7 @@ class Device(abc.ABC):
 
         Every device can store float64, even one that cannot compute with it.
         """
-        held = dtype.word if isinstance(dtype, Format) else dtype
+        held = dtype.word if isinstance(dtype, Format) else dtype.real
         if held not in self.capabilities.dtypes and held is not float64:
             raise TypeError(
                 f"{self} ({self.info.model}) has no {dtype}. "

@@ -10,6 +10,7 @@ import numpy as np
 from lazyml.ambient import enable_grad
 from lazyml.autograd.reverse import propagate, seed_for
 from lazyml.ir import dtypes
+from lazyml.ops.complex_numbers import as_pairs, from_pairs
 from lazyml.ops.conversion import asarray
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
@@ -34,15 +35,20 @@ def gradcheck(
     """Whether the whole Jacobian of `function` at `inputs` agrees with central differences.
 
     The inputs that require a gradient are checked, or all floating-point tensors if none does. It
-    runs the function twice per input element, so keep them small. `grad` is left alone.
+    runs the function twice per input element, so keep them small. `grad` is left alone. A complex
+    tensor counts as real numbers, with a last axis for its two parts.
     """
     args = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
     args = [asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-    floats = [at for at, x in enumerate(args) if isinstance(x, Tensor) and x.dtype.is_float]
+    floats = [at for at, x in enumerate(args) if isinstance(x, Tensor) and x.dtype.is_inexact]
     checked = [at for at in floats if args[at].requires_grad] or floats
     if not checked:
         raise ValueError("gradcheck needs at least one floating-point tensor among its inputs")
+    paired = [at for at in checked if args[at].dtype.is_complex]
+    function = _of_pairs(function, paired)
     for at in checked:
+        if at in paired:
+            args[at] = as_pairs(args[at]._snapshot())
         if args[at].dtype not in _DEFAULTS:
             raise TypeError(f"gradcheck needs float32 or float64; input {at} is {args[at].dtype}")
         args[at] = args[at]._snapshot().requires_grad_()
@@ -72,13 +78,19 @@ def gradcheck(
     return True
 
 
+def _of_pairs(function: Callable[..., Any], paired: list[int]) -> Callable[..., Any]:
+    return lambda *args: function(
+        *(from_pairs(x) if n in paired else x for n, x in enumerate(args))
+    )
+
+
 def _outputs(function: Callable[..., Any], args: Sequence[Any]) -> list[Tensor]:
     returned = function(*(arg.copy() if isinstance(arg, Tensor) else arg for arg in args))
     results = returned if isinstance(returned, tuple | list) else [returned]
-    outputs = [x for x in results if isinstance(x, Tensor) and x.dtype.is_float]
+    outputs = [x for x in results if isinstance(x, Tensor) and x.dtype.is_inexact]
     if not outputs:
         raise TypeError("gradcheck needs a function that returns floating-point tensors")
-    return outputs
+    return [as_pairs(x) if x.dtype.is_complex else x for x in outputs]
 
 
 def _flat(tensors: Sequence[Tensor]) -> Array:

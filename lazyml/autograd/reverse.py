@@ -13,6 +13,7 @@ from lazyml import ambient
 from lazyml.ambient import autocast, grad_enabled, gradient_origin, no_grad
 from lazyml.ambient.modes import Mode, restorer
 from lazyml.autograd.rules import RULES
+from lazyml.autograd.rules.complex_numbers import HOLOMORPHIC, Conjugated
 from lazyml.ir.node import Node, Op
 from lazyml.ops.conversion import TensorLike, asarray, copy, expand
 from lazyml.runtime.device import Device
@@ -40,6 +41,11 @@ def seed_for(result: Tensor, gradient: TensorLike | None) -> Seed:
         )
     assert result._history is not None
     if gradient is None:
+        if result._node.dtype.is_complex:
+            raise TypeError(
+                f"a loss must be real, and this is {result.dtype}; "
+                "take real() or abs(), or give its gradient"
+            )
         if result._node.size != 1:
             raise ValueError(
                 f"a result of shape {result.shape} is not a single number; "
@@ -150,7 +156,8 @@ def _apply_rule(record: Record, gradient: Any, needs: Sequence[object]) -> Seque
     if rule is None:
         raise NotImplementedError(f"{record.output.label} has no gradient; detach() its result")
     some = next(iter(gradient.values())) if isinstance(gradient, dict) else gradient
-    return rule(gradient, Forward(record, needs, some._device))
+    is_conjugated = some._node.dtype.is_complex and record.op in HOLOMORPHIC
+    return rule(gradient, (Conjugated if is_conjugated else Forward)(record, needs, some._device))
 
 
 def _release(record: Record, used_up: Spent) -> None:

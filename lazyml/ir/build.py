@@ -13,6 +13,9 @@ from lazyml.ir.views import Shape, Span, View
 
 
 def constant(value: Number, dtype: DType) -> Node:
+    if dtype.is_complex:
+        parts = (constant(value.real, dtype.real), constant(value.imag, dtype.real))
+        return Node(Op.ELEMENTWISE, parts, (), dtype, "complex")
     # Text keeps -0.0 apart from 0.0, and makes NaN equal to itself, in cache keys.
     number = float(value) if dtype.is_float else int(value)
     return Node(Op.CONSTANT, (), (), dtype, repr(number))

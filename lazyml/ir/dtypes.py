@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Kind = Literal["bool", "int", "uint", "float"]
+Kind = Literal["bool", "int", "uint", "float", "complex"]
 Number = builtins.bool | int | float
 
 
@@ -24,22 +24,34 @@ class DType:
 
     Attributes:
         name: Its name, such as `"float32"`.
-        kind: One of `"bool"`, `"int"`, `"uint"` and `"float"`.
+        kind: One of `"bool"`, `"int"`, `"uint"`, `"float"` and `"complex"`.
         itemsize: The bytes that one element takes on a device.
         dtype: The NumPy dtype of its values on the host. NumPy looks for this attribute, so
             `np.dtype(lm.int8)` works.
         is_float: Whether it holds real numbers. Posits and fixed point do.
+        is_complex: Whether it is `lm.complex64` or `lm.complex128`.
+        is_inexact: Whether it is either of those, so that its tensors can have gradients.
         is_integer: Whether it is a signed or unsigned integer type. `lm.bool` is not.
         is_format: Whether it is a posit or a fixed-point type.
         needs_support: Whether some devices can do only part of its operations. That is so for
-            float64, posits and fixed point.
+            float64, complex numbers, posits and fixed point.
 
     Examples:
         >>> lm.int8.itemsize, lm.int8.lowest, lm.int8.highest
         (1, -128, 127)
     """
 
-    __slots__ = ("dtype", "is_float", "is_integer", "itemsize", "kind", "name", "needs_support")
+    __slots__ = (
+        "dtype",
+        "is_complex",
+        "is_float",
+        "is_inexact",
+        "is_integer",
+        "itemsize",
+        "kind",
+        "name",
+        "needs_support",
+    )
 
     is_format = False
 
@@ -49,13 +61,27 @@ class DType:
         self.dtype: np.dtype[Any] = np.dtype(host_type)
         self.itemsize: int = self.dtype.itemsize
         self.is_float = kind == "float"
+        self.is_complex = kind == "complex"
+        self.is_inexact = self.is_float or self.is_complex
         self.is_integer = kind in ("int", "uint")
-        self.needs_support = self.is_float and self.itemsize == 8
+        self.needs_support = self.is_complex or (self.is_float and self.itemsize == 8)
 
     @property
     def bits(self) -> int:
         """The bits that one element takes on a device: eight times `itemsize`."""
         return 8 * self.itemsize
+
+    @property
+    def real(self) -> DType:
+        """The dtype of its real part, which is the dtype itself unless that is complex."""
+        if not self.is_complex:
+            return self
+        return float32 if self is complex64 else float64
+
+    @property
+    def complex(self) -> DType:
+        """The dtype that its values have beside a complex number."""
+        return promote(self, complex64)
 
     @property
     def storage(self) -> DType:
@@ -261,12 +287,21 @@ float16 = DType("float16", "float", np.float16)
 bfloat16: DType = _Bfloat16()
 float32 = DType("float32", "float", np.float32)
 float64 = DType("float64", "float", np.float64)
+complex64 = DType("complex64", "complex", np.complex64)
+complex128 = DType("complex128", "complex", np.complex128)
 
 INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 HALVES = (float16, bfloat16)
+#: What kernels compute in. Complex numbers are lowered to these before any kernel is made.
 ALL = (bool, *INTEGERS, *HALVES, float32, float64)
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
-_BY_PYTHON_TYPE: dict[type, DType] = {builtins.bool: bool, int: int64, float: float64}
+COMPLEX = (complex64, complex128)
+_BY_NAME = {dtype.name: dtype for dtype in (*ALL, *COMPLEX)}
+_BY_PYTHON_TYPE: dict[type, DType] = {
+    builtins.bool: bool,
+    int: int64,
+    float: float64,
+    complex: complex128,
+}
 
 DTypeLike = DType | str | type | np.dtype[Any]
 
@@ -290,6 +325,8 @@ def promote(first: DType, second: DType) -> DType:
     """NumPy's promotion, except that float64 only comes from a float64 operand."""
     if first is second:
         return first
+    if first.is_complex or second.is_complex:
+        return complex128 if promote(first.real, second.real) is float64 else complex64
     if first.is_format or second.is_format:
         format, other = (first, second) if first.is_format else (second, first)
         if other.is_format:
@@ -306,24 +343,28 @@ def promote(first: DType, second: DType) -> DType:
     return result
 
 
-def of_scalar(value: Number) -> DType:
+def of_scalar(value: complex) -> DType:
     """The dtype that a Python scalar has on its own."""
     if isinstance(value, builtins.bool):
         return bool
     if isinstance(value, float):
         return float32
+    if not isinstance(value, int):
+        return complex64
     for dtype in (int64, uint64):
         if dtype.lowest <= value <= dtype.highest:
             return dtype
     raise OverflowError(f"the Python integer {value} does not fit in 64 bits")
 
 
-def promote_weak(dtype: DType, value: Number) -> DType:
+def promote_weak(dtype: DType, value: complex) -> DType:
     """The dtype of an operation on `dtype` and a Python scalar.
 
-    The scalar matters only if its kind is higher, in the order bool, integer, float.
+    The scalar matters only if its kind is higher, in the order bool, integer, float, complex.
     """
-    if dtype.is_float or isinstance(value, builtins.bool):
+    if isinstance(value, complex):
+        return dtype.complex
+    if dtype.is_inexact or isinstance(value, builtins.bool):
         return dtype
     return dtype if dtype.is_integer and isinstance(value, int) else of_scalar(value)
 

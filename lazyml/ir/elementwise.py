@@ -53,12 +53,22 @@ FUNCTIONS: dict[str, FunctionSpec] = {
     "check_index": FunctionSpec(3, "integer", 2),
     # (key, key, counter, counter), all uint32, to the first word of Threefry-2x32 with 20 rounds.
     "threefry": FunctionSpec(4, "integer", 32),
+    # No kernel has these: `schedule/rewrites/complex.py` removes them.
+    **_rows("real imag conj", FunctionSpec(1, "any", 0)),
+    "complex": FunctionSpec(2, "float", 0),
 }
 
 #: What posits and fixed point do in their own arithmetic. The rest go through a wider float.
 FORMAT_FUNCTIONS = frozenset(
     "add subtract multiply divide sqrt negative abs maximum minimum nextafter".split()
     + "equal not_equal less less_equal where cast bitcast".split()
+)
+
+#: What is defined for complex numbers, in `schedule/rewrites/complex_functions.py`.
+COMPLEX_FUNCTIONS = frozenset(
+    "complex real imag conj negative abs sign rint add subtract multiply divide pow".split()
+    + "equal not_equal where cast sqrt rsqrt exp exp2 expm1 log log2 log10 log1p".split()
+    + "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split()
 )
 
 

@@ -3,14 +3,13 @@
 # `Tensor`'s methods reach these modules as attributes, so they must be loaded.
 import lazyml.tensor.copying  # noqa: F401
 from lazyml.ops import arguments, conversion, indexing, interchange, namespace, ufuncs  # noqa: F401
+from lazyml.ops.complex_numbers import angle, conj, imag, real
 from lazyml.ops.compound_elementwise import (
     allclose,
     array_equal,
-    conj,
     deg2rad,
     fmax,
     fmin,
-    imag,
     isclose,
     logaddexp,
     logical_and,
@@ -19,7 +18,6 @@ from lazyml.ops.compound_elementwise import (
     logical_xor,
     nan_to_num,
     rad2deg,
-    real,
 )
 from lazyml.ops.contraction import einsum
 from lazyml.ops.conversion import asarray, astype, copy
@@ -220,6 +218,7 @@ __all__ = [
     "allclose",
     "amax",
     "amin",
+    "angle",
     "any",
     "append",
     "arange",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lazyml.ir import dtypes
+from lazyml.ops.complex_numbers import complex_of, imag, real
 from lazyml.ops.conversion import (
     TensorLike,
     as_tensor,
@@ -14,7 +15,6 @@ from lazyml.ops.conversion import (
     common_device,
     copy,
 )
-from lazyml.ops.creation import zeros_like
 from lazyml.ops.data_types import finfo
 from lazyml.ops.elementwise import (
     bitwise_and,
@@ -37,21 +37,6 @@ from lazyml.ops.promotion import (
     promoted_dtype,
 )
 from lazyml.tensor.tensor import Tensor
-
-
-def real(x: TensorLike, /) -> Tensor:
-    """The real part, which is a copy of `x`: lazyml has no complex dtypes."""
-    return copy(x)
-
-
-def conj(x: TensorLike, /) -> Tensor:
-    """The complex conjugate, which is a copy of `x`: lazyml has no complex dtypes."""
-    return copy(x)
-
-
-def imag(x: TensorLike, /) -> Tensor:
-    """The imaginary part, which is zeros: lazyml has no complex dtypes."""
-    return zeros_like(x)
 
 
 def deg2rad(x: TensorLike, /) -> Tensor:
@@ -87,6 +72,9 @@ def nan_to_num(
     Those two default to the highest and the lowest finite number of the dtype.
     """
     x = as_tensor(x)
+    if x.dtype.is_complex:
+        parts = (real(x), imag(x))
+        return complex_of(*(nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in parts))
     if not x.dtype.is_float:
         return copy(x)
     limits = finfo(x)

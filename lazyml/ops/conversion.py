@@ -27,8 +27,10 @@ from lazyml.tensor.tensor import Tensor
 
 #: A tensor, a Python or NumPy scalar, a NumPy array, or nested lists of these.
 TensorLike = Any
-#: What can hold Python floats, which have no dtype of their own.
-_UNTYPED = (float, list, tuple)
+#: What can hold Python floats and complex numbers, which have no dtype of their own.
+_UNTYPED = (float, complex, list, tuple)
+#: The dtypes that those get, and the ones that hold them exactly.
+_DOUBLE_OF = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
 def asarray(
@@ -43,7 +45,7 @@ def asarray(
     """Make a tensor from a number, nested lists, a NumPy array or another tensor.
 
     Unless `dtype` says otherwise, data keeps its own. Python floats have none, and become float32;
-    Python integers become int64.
+    Python integers become int64, and complex numbers complex64.
 
     Host data is always copied, to `device` or else the default device. A tensor that already fits
     is returned as it is, unless `copy` is true. `copy=False` raises where a copy is needed.
@@ -113,13 +115,15 @@ def host_array(obj: Any, dtype: DType | None) -> Array:
     if isinstance(obj, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
     array = np.asarray(obj)
-    from_python = isinstance(obj, int | float | list | tuple | range)
-    if array.dtype.kind in "OUScMm" and not (dtype and array.dtype.kind == "O"):
+    from_python = isinstance(obj, int | float | complex | list | tuple | range)
+    if array.dtype.kind in "OUSMm" and not (dtype and array.dtype.kind == "O"):
         raise TypeError(f"cannot make a tensor from {type(obj).__name__} of dtype {array.dtype}")
     if dtype is None:
         dtype = as_dtype(array.dtype)
-        if dtype is dtypes.float64 and not _holds_doubles(obj):
-            dtype = dtypes.float32
+        if dtype.real is dtypes.float64 and not _holds_doubles(obj):
+            dtype = dtypes.complex64 if dtype.is_complex else dtypes.float32
+    if array.dtype.kind == "c":
+        _check_keeps_imaginary(array.dtype, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype is dtypes.bfloat16 and array.dtype.kind in "fiu":
             return cast_array(array, dtype.dtype)
@@ -128,6 +132,14 @@ def host_array(obj: Any, dtype: DType | None) -> Array:
         if dtype.is_integer and from_python:
             return _exact_integers(obj, dtype)
         return np.asarray(array, dtype.dtype)
+
+
+def _check_keeps_imaginary(source: object, target: DType) -> None:
+    if not target.is_complex and target is not dtypes.bool:
+        raise TypeError(
+            f"converting {source} to {target} would lose the imaginary parts; "
+            "take real(), imag() or abs() first"
+        )
 
 
 def _exact_integers(obj: Any, dtype: DType) -> Array:
@@ -144,10 +156,12 @@ def _exact_integers(obj: Any, dtype: DType) -> Array:
 def _holds_doubles(obj: Any) -> bool:
     """Whether any part of host data is float64 by its own dtype, and not a Python number."""
     if isinstance(obj, list | tuple | deque):
-        return not set(map(type, obj)) <= {bool, int, float} and any(map(_holds_doubles, obj))
-    if isinstance(obj, int | float):
-        return isinstance(obj, np.float64)
-    return bool(np.asarray(obj).dtype.type is np.float64)
+        return not set(map(type, obj)) <= {bool, int, float, complex} and any(
+            map(_holds_doubles, obj)
+        )
+    if isinstance(obj, int | float | complex):
+        return isinstance(obj, np.float64 | np.complex128)
+    return np.asarray(obj).dtype.type in (np.float64, np.complex128)
 
 
 def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
@@ -160,14 +174,14 @@ def as_tensor(value: TensorLike, device: Device | None = None) -> Tensor:
 def as_tensor_for(value: TensorLike, dtype: DTypeLike | None) -> Tensor:
     """An argument that is to become `dtype`. Python floats do not pass through float32 to it."""
     x = as_tensor(value)
-    if dtype is None or x.dtype is not dtypes.float32 or not isinstance(value, _UNTYPED):
+    if dtype is None or x.dtype not in _DOUBLE_OF or not isinstance(value, _UNTYPED):
         return x
-    return x if as_dtype(dtype) is x.dtype else asarray(value, dtypes.float64)
+    return x if as_dtype(dtype) is x.dtype else asarray(value, _DOUBLE_OF[x.dtype])
 
 
 def _weak_float(value: TensorLike) -> DType | None:
     """NumPy's float64 scalar is a Python float too, and as an operand it counts as one."""
-    return dtypes.float32 if isinstance(value, float) else None
+    return dtypes.of_scalar(value) if isinstance(value, float | complex) else None
 
 
 def as_tensors(*values: TensorLike, device: Device | None = None) -> list[Tensor]:
@@ -178,11 +192,11 @@ def as_tensors(*values: TensorLike, device: Device | None = None) -> list[Tensor
 
 def _exact_beside_doubles(values: Sequence[TensorLike], tensors: list[Tensor]) -> list[Tensor]:
     """If one of `tensors` is float64, convert the Python floats in `values` again, to float64."""
-    if all(x._node.dtype is not dtypes.float64 for x in tensors):
+    if all(x._node.dtype.real is not dtypes.float64 for x in tensors):
         return tensors
     return [
-        asarray(value, dtypes.float64, device=x.device)
-        if x.dtype is dtypes.float32 and isinstance(value, _UNTYPED)
+        asarray(value, _DOUBLE_OF[x.dtype], device=x.device)
+        if x.dtype in _DOUBLE_OF and isinstance(value, _UNTYPED)
         else x
         for value, x in zip(values, tensors, strict=True)
     ]
@@ -227,8 +241,9 @@ def astype(
 ) -> Tensor:
     """Convert `x` to `dtype`, and with `device` move it there.
 
-    A float becomes an integer by truncation, and NaN becomes 0. With `copy=False`, a tensor that
-    already fits is returned as it is.
+    A float becomes an integer by truncation, and NaN becomes 0. Complex numbers do not become real
+    ones: take their `real` part. With `copy=False`, a tensor that already fits is returned as it
+    is.
     """
     x = as_tensor_for(x, dtype)
     x = x if device is None else to_device(x, device)
@@ -240,6 +255,8 @@ def astype(
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if x._node.dtype is dtype:
         return x
+    if x._node.dtype.is_complex:
+        _check_keeps_imaginary(x.dtype, dtype)
     x._device.require(dtype)
     return apply(Op.ELEMENTWISE, (x,), x._node.shape, dtype, "cast")
 
@@ -247,7 +264,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """The same bits read as another dtype of the same width. No gradient passes."""
     dtype = as_dtype(dtype)
-    if dtype.itemsize != x.dtype.itemsize or dtypes.bool in (dtype, x.dtype):
+    if dtype.itemsize != x.dtype.itemsize or {dtype.kind, x.dtype.kind} & {"bool", "complex"}:
         raise TypeError(f"the bits of {x.dtype} cannot be read as {dtype}")
     x.device.require(dtype)
     return apply(Op.ELEMENTWISE, (x._snapshot(),), x.shape, dtype, "bitcast")

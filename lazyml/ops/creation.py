@@ -191,8 +191,8 @@ def arange(
 
 
 def linspace(
-    start: Number,
-    stop: Number,
+    start: complex,
+    stop: complex,
     /,
     num: int = 50,
     endpoint: bool = True,
@@ -205,8 +205,12 @@ def linspace(
     `endpoint=False` stops one step short. They are worked out on the host in float64, and rounded
     once.
     """
+    ends = [x.item() if hasattr(x, "item") else x for x in (start, stop)]
+    is_complex = any(isinstance(x, complex) for x in ends)
     with np.errstate(all="ignore"):
-        values = np.linspace(float(start), float(stop), num, endpoint)
+        values = np.linspace(*map(complex if is_complex else float, ends), num, endpoint)
+    if is_complex:
+        return asarray(values, dtypes.complex64 if dtype is None else dtype, device=device)
     integer = dtype is not None and as_dtype(dtype).is_integer
     return asarray(np.floor(values) if integer else values, _float_by_default(dtype), device=device)
 

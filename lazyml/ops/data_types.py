@@ -17,8 +17,8 @@ _KINDS = {
     "unsigned integer": ("uint",),
     "integral": ("int", "uint"),
     "real floating": ("float",),
-    "complex floating": (),
-    "numeric": ("int", "uint", "float"),
+    "complex floating": ("complex",),
+    "numeric": ("int", "uint", "float", "complex"),
 }
 
 KindLike = DType | str | tuple[DType | str, ...]
@@ -59,9 +59,9 @@ def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of a tensor's.
 
     The result has `bits`, `max`, `min`, `smallest_normal`, and `eps`, the gap from 1 to the next
-    number.
+    number. Those of a complex dtype are the limits of its parts.
     """
-    dtype = _dtype_of(type)
+    dtype = _dtype_of(type).real
     if not dtype.is_float:
         raise ValueError(f"finfo describes floating-point dtypes, not {dtype}")
     if isinstance(dtype, dtypes.Format):
@@ -95,20 +95,20 @@ def isdtype(dtype: DTypeLike, kind: KindLike) -> bool:
     return as_dtype(dtype).kind in _KINDS[kind]
 
 
-def result_type(*arrays_and_dtypes: Tensor | DTypeLike | int | float) -> DType:
+def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:
     """The dtype in which these tensors, dtypes and Python numbers would be added.
 
     A number only counts if it is of a higher kind, as a float is beside integers.
     """
     values: list[Any] = list(arrays_and_dtypes)
-    if not all(isinstance(value, int | float | np.generic) for value in values):
+    if not all(isinstance(value, int | float | complex | np.generic) for value in values):
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
-    scalars = [value for value in values if type(value) in (bool, int, float)]
-    typed = [value for value in values if type(value) not in (bool, int, float)]
+    scalars = [value for value in values if type(value) in (bool, int, float, complex)]
+    typed = [value for value in values if type(value) not in (bool, int, float, complex)]
     if not typed:
         raise ValueError("result_type needs at least one tensor or dtype")
     # Floats go first, so that the answer does not depend on the order of the arguments.
-    result, *others = sorted(map(_dtype_of, typed), key=lambda dtype: not dtype.is_float)
+    result, *others = sorted(map(_dtype_of, typed), key=lambda dtype: not dtype.is_inexact)
     for dtype in others:
         result = dtypes.promote(result, dtype)
     for scalar in scalars:

@@ -43,6 +43,8 @@ from lazyml.tensor.tensor import Tensor
 _ARITHMETIC = frozenset(
     "add subtract multiply divide floor_divide remainder fmod pow atan2 hypot".split()
 )
+#: Complex numbers are raised to these powers by multiplying, as in NumPy, so that `1j ** 4` is 1.
+_EXACT_POWERS = range(-99, 100)
 
 
 def elementwise(name: str, *values: TensorLike) -> Tensor:
@@ -79,7 +81,11 @@ def elementwise(name: str, *values: TensorLike) -> Tensor:
 
 def _rounded(name: str, x: TensorLike) -> Tensor:
     x = as_tensor(x)
-    return elementwise(name, x) if x.dtype.is_float else copy(x)
+    return elementwise(name, x) if x.dtype.is_inexact else copy(x)
+
+
+def _parts(z: Tensor) -> list[Tensor]:
+    return [apply(Op.ELEMENTWISE, (z,), z.shape, z.dtype.real, name) for name in ("real", "imag")]
 
 
 def _compared(name: str, first: TensorLike, second: TensorLike) -> Tensor:
@@ -100,7 +106,7 @@ def negative(x: TensorLike, /) -> Tensor:
 
 
 def sign(x: TensorLike, /) -> Tensor:
-    """-1, 0 or 1, by the sign of each element."""
+    """-1, 0 or 1, by the sign of each element. For a complex one, `x / abs(x)` or 0."""
     return elementwise("sign", x)
 
 
@@ -372,6 +378,8 @@ def greater_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def abs(x: TensorLike, /) -> Tensor:
     """The magnitude of each element."""
     x = as_tensor(x)
+    if x.dtype.is_complex:
+        return apply(Op.ELEMENTWISE, (x,), x.shape, x.dtype.real, "abs")
     return copy(x) if x.dtype.kind in ("bool", "uint") else elementwise("abs", x)
 
 
@@ -399,6 +407,8 @@ def round(x: TensorLike, /, decimals: int = 0) -> Tensor:
 def _round(x: Tensor, decimals: int) -> Tensor:
     if decimals and (x.dtype.is_format or x.dtype in dtypes.HALVES):
         return cast(_round(cast(x, dtypes.accumulator(x.dtype)), decimals), x.dtype)
+    if x.dtype.is_complex:
+        return apply_broadcast("complex", [_round(part, decimals) for part in _parts(x)], x.dtype)
     scale: int = 10 ** builtins.abs(decimals)
     if decimals >= 0:
         return rint(x * scale) / scale if decimals and x.dtype.is_float else rint(x)
@@ -425,11 +435,20 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
             return cast(square(wide := cast(x, dtypes.accumulator(x.dtype))) * wide, x.dtype)
         if x2 == 0.5:
             return sqrt(x)
-        if x2 == -1 and x.dtype.is_float:
+        if x2 == -1 and x.dtype.is_inexact:
             return reciprocal(x)
-        if x2 < 0 and not x.dtype.is_float:
+        if x.dtype.is_complex and x2 and x2 in _EXACT_POWERS:
+            return _whole_power(x, int(x2.real))
+        if not x.dtype.is_inexact and x2 < 0:
             raise ValueError("integers cannot be raised to negative powers; convert with astype")
     return elementwise("pow", x1, x2)
+
+
+def _whole_power(z: Tensor, exponent: int) -> Tensor:
+    result = copy(z)
+    for digit in f"{builtins.abs(exponent):b}"[1:]:
+        result = result * result * z if digit == "1" else result * result
+    return result if exponent > 0 else 1 / result
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -480,8 +499,10 @@ def isnan(x: TensorLike, /) -> Tensor:
 
 
 def isinf(x: TensorLike, /) -> Tensor:
-    """Whether each element is an infinity, of either sign."""
+    """Whether each element is an infinity, of either sign, or has one as a part."""
     x = as_tensor(x)
+    if x.dtype.is_complex:
+        return bitwise_or(*map(isinf, _parts(x)))
     if not x.dtype.is_float or x.dtype.is_format:
         return elementwise("less", x, x)
     return elementwise("equal", abs(x), constant(math.inf, x.dtype, x.device))
@@ -490,6 +511,8 @@ def isinf(x: TensorLike, /) -> Tensor:
 def isfinite(x: TensorLike, /) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     x = as_tensor(x)
+    if x.dtype.is_complex:
+        return bitwise_and(*map(isfinite, _parts(x)))
     if not x.dtype.is_float or x.dtype.is_format:
         return elementwise("equal", x, x)
     return elementwise("less", abs(x), constant(math.inf, x.dtype, x.device))

@@ -31,11 +31,11 @@ class Info:
     def devices(self) -> tuple[Device, ...]:
         return tuple(devices())
 
-    def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType | None]:
+    def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
         get_device(device)
         return {
             "real floating": dtypes.float32,
-            "complex floating": None,
+            "complex floating": dtypes.complex64,
             "integral": dtypes.int64,
             "indexing": dtypes.int64,
         }
@@ -47,6 +47,6 @@ class Info:
         offered = get_device(device).capabilities.dtypes.difference(dtypes.HALVES)
         return {
             dtype.name: dtype
-            for dtype in dtypes.ALL
-            if dtype in offered and (kind is None or isdtype(dtype, kind))
+            for dtype in (*dtypes.ALL, *dtypes.COMPLEX)
+            if dtype.real in offered and (kind is None or isdtype(dtype, kind))
         }

@@ -11,6 +11,7 @@ from lazyml.ir.node import Op
 from lazyml.ops import reduction
 from lazyml.ops.arguments import Axes, as_axes, axis_numbers, broadcast_shapes
 from lazyml.ops.autocasting import for_product
+from lazyml.ops.complex_numbers import conj
 from lazyml.ops.conversion import (
     TensorLike,
     as_tensors,
@@ -142,15 +143,15 @@ def _vectors(x1: TensorLike, x2: TensorLike, axis: int) -> tuple[Tensor, Tensor]
 
 
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
+    """The dot products of the vectors along `axis`, with `x1` conjugated. Other axes broadcast."""
     left, right = _vectors(x1, x2, axis)
     dtype = promoted_dtype(left, right)
     wide = dtypes.int32 if dtype is dtypes.bool else dtypes.accumulator(dtype)
-    return cast(reduction.sum(cast(left, wide) * cast(right, wide), -1, wide), dtype)
+    return cast(reduction.sum(cast(conj(left), wide) * cast(right, wide), -1, wide), dtype)
 
 
 def vdot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """The dot product of two tensors with equally many elements, both flattened first."""
+    """The dot product of two tensors of one size, both flattened first and `x1` conjugated."""
     return vecdot(*map(flatten, as_tensors(x1, x2)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
+from lazyml.ir.elementwise import COMPLEX_FUNCTIONS
 from lazyml.ir.node import Op
 from lazyml.ops.arguments import broadcast_shapes
 from lazyml.ops.conversion import (
@@ -21,9 +22,10 @@ from lazyml.ops.conversion import (
 )
 from lazyml.runtime.device import Device
 from lazyml.tensor.building import apply
+from lazyml.tensor.support import complex_refusal
 from lazyml.tensor.tensor import Tensor
 
-WEAK = (int, float)
+WEAK = (int, float, complex)
 _READY = (Tensor, *WEAK)
 
 
@@ -47,6 +49,10 @@ def promoted_dtype(*values: TensorLike) -> DType:
 
 def in_domain(name: str, domain: str, dtype: DType) -> DType:
     """The dtype in which a function works on operands of `dtype`."""
+    if dtype.is_complex:
+        if name not in COMPLEX_FUNCTIONS:
+            raise complex_refusal("ordering" if name.startswith("less") else name, dtype)
+        return dtype
     if domain == "float":
         return dtype if dtype.is_float else dtypes.float32
     is_bool = dtype is dtypes.bool
@@ -59,8 +65,8 @@ def in_domain(name: str, domain: str, dtype: DType) -> DType:
 
 def as_python_scalar(value: TensorLike) -> TensorLike:
     """A NumPy scalar as the Python number of the same value."""
-    is_typed = isinstance(value, np.generic) and not isinstance(value, float)
-    return value.item() if is_typed and value.dtype.kind in "biufV" else value
+    is_typed = isinstance(value, np.generic) and not isinstance(value, float | complex)
+    return value.item() if is_typed and value.dtype.kind in "biufcV" else value
 
 
 def prepare(values: tuple[TensorLike, ...], device: Device | None = None) -> list[TensorLike]:

@@ -12,6 +12,7 @@ from lazyml.ir.node import Op, Reduction
 from lazyml.ir.views import Shape, View
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.autocasting import in_full
+from lazyml.ops.complex_numbers import conj, real
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensor_for, cast
 from lazyml.ops.creation import as_positions, iota
 from lazyml.ops.elementwise import exp, isfinite, isnan, log, where
@@ -41,15 +42,15 @@ def _total_dtype(x: Tensor, dtype: DTypeLike | None) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return (
-        x.dtype if x.dtype.is_float else dtypes.uint64 if x.dtype.kind == "uint" else dtypes.int64
+        x.dtype if x.dtype.is_inexact else dtypes.uint64 if x.dtype.kind == "uint" else dtypes.int64
     )
 
 
 def _float_dtype(x: Tensor, dtype: DTypeLike | None) -> DType:
     result = (
-        as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.is_float else dtypes.float32
+        as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.is_inexact else dtypes.float32
     )
-    if not result.is_float:
+    if not result.is_inexact:
         raise TypeError(f"a mean or a variance cannot have the dtype {result}")
     return result
 
@@ -101,7 +102,8 @@ def _variance(x: Tensor, axis: Axes, correction: float, ddof: float, keepdims: b
     x = cast(x, dtypes.accumulator(_float_dtype(x, None)))
     centred = x - mean(x, axes, keepdims=True)
     count = builtins.max(_shapes(x.shape, axes)[2] - (correction or ddof), 0)
-    return reduce(centred * centred, "add", axes, keepdims) / count
+    squares = real(centred * conj(centred)) if x.dtype.is_complex else centred * centred
+    return reduce(squares, "add", axes, keepdims) / count
 
 
 def var(
@@ -119,7 +121,7 @@ def var(
     PyTorch's is 1.
     """
     x = as_tensor(x)
-    return cast(_variance(x, axis, correction, ddof, keepdims), _float_dtype(x, None))
+    return cast(_variance(x, axis, correction, ddof, keepdims), _float_dtype(x, None).real)
 
 
 def std(
@@ -136,7 +138,7 @@ def std(
     Where it is 0, so is its gradient.
     """
     x = as_tensor(x)
-    return cast(root(_variance(x, axis, correction, ddof, keepdims)), _float_dtype(x, None))
+    return cast(root(_variance(x, axis, correction, ddof, keepdims)), _float_dtype(x, None).real)
 
 
 def root(total: Tensor, order: float = 2) -> Tensor:
@@ -207,7 +209,7 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) ->
     x = in_full(as_tensor(x))
     axes, result = as_axes(axis, x.ndim), _float_dtype(x, None)
     x = cast(x, dtypes.accumulator(result))
-    peak = reduce(x._snapshot(), "maximum", axes)
+    peak = reduce(real(x._snapshot()), "maximum", axes)
     shift = where(isfinite(peak), peak, 0)
     total = cast(log(reduce(exp(x - shift), "add", axes)) + shift, result)
     return total if keepdims else view_of(total, _shapes(x.shape, axes)[1])

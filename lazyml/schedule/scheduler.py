@@ -19,6 +19,7 @@ from lazyml.schedule.ordering.memory import Traffic, derive_barriers, place_valu
 from lazyml.schedule.ordering.waves import Launch, arrange
 from lazyml.schedule.plan import Plan, Step
 from lazyml.schedule.retention import decide_retention
+from lazyml.schedule.rewrites.complex import lower_complex
 from lazyml.schedule.rewrites.decompose import decompose
 from lazyml.schedule.rewrites.formats import accumulate_wide
 from lazyml.schedule.rewrites.rewriter import open_composite, rewrite
@@ -37,7 +38,7 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
         for node, at in position.items()
         if node.op in (Op.BUFFER, Op.SCALAR)
     }
-    outputs = rewrite(retention.results, open_composite, leaves)
+    outputs = lower_complex(rewrite(retention.results, open_composite, leaves))
     if any(node.dtype.is_format for node in snapshot.nodes):
         outputs = rewrite(outputs, lambda node: accumulate_wide(node, capabilities))
     outputs = rewrite(outputs, lambda node: decompose(simplify(node), capabilities))

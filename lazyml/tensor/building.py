@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from lazyml.ambient import grad_enabled, gradient_origin, keep_pending, module_scope, trace
 from lazyml.ir import build
 from lazyml.ir.dtypes import DType, Number
@@ -79,7 +81,7 @@ def apply(
         check_support(node, device)  # so that a refusal names the user's line
     node.origin = user_origin()
     result = Tensor(node, device)
-    if tracked and dtype.is_float and grad_enabled.get():
+    if tracked and dtype.is_inexact and grad_enabled.get():
         result._history = Record(node, [operand._history for operand in operands])
     if not traced and not keep_pending.get():
         backlog = pending.backlogs[device]
@@ -98,6 +100,9 @@ def scalar(value: Number, dtype: DType, device: Device) -> Tensor:
     if dtype.is_float:
         if type(value) is not float and not is_live(value):
             value = float(value)
+    elif dtype.is_complex:
+        parts = (scalar(part, dtype.real, device)._node for part in _parts(value))
+        return Tensor(Node(Op.ELEMENTWISE, tuple(parts), (), dtype, "complex"), device)
     elif dtype.is_integer:
         value = int(value)
         if not dtype.lowest <= value <= dtype.highest:
@@ -112,6 +117,10 @@ def constant(value: Number, dtype: DType, device: Device) -> Tensor:
     if dtype.is_format:
         return _from_pattern(constant(pattern_of(value, dtype), dtype.storage, device), dtype)
     return Tensor(build.constant(value, dtype), device)
+
+
+def _parts(value: Any) -> tuple[Any, Any]:
+    return (value.real, value.imag) if isinstance(value, complex | np.complex64) else (value, 0.0)
 
 
 def _pattern(value: Any, format: DType) -> Any:

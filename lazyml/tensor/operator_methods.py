@@ -139,4 +139,4 @@ class OperatorMethods:
         return lazyml.ops.interchange.HOST
 
 
-_OPERANDS = (OperatorMethods, int, float, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (OperatorMethods, int, float, complex, np.ndarray, np.generic, list, tuple)

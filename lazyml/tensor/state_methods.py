@@ -28,7 +28,7 @@ class StateMethods:
         """Make this a leaf that `backward` gives a `grad`, or freeze it. Returns the tensor."""
         if required == self.requires_grad:
             return self
-        if required and not self.dtype.is_float:
+        if required and not self.dtype.is_inexact:
             raise TypeError(f"only floating-point tensors have gradients, and this is {self.dtype}")
         if not required and not isinstance(self._history, Leaf):
             raise RuntimeError("this tensor is the result of an operation; use detach()")
@@ -66,7 +66,7 @@ class StateMethods:
     @data.setter
     def data(self: Any, value: Any) -> None:
         source = lazyml.ops.conversion.as_tensor(value, self._device)
-        if self.requires_grad and not source.dtype.is_float:
+        if self.requires_grad and not source.dtype.is_inexact:
             raise TypeError(f"a tensor that requires a gradient cannot hold {source.dtype}")
         form = self.shape, self.dtype, self._device
         lazyml.tensor.aliasing.share(self, source)

@@ -158,7 +158,7 @@ def test_numpy_scalars_are_weak_and_its_arrays_stay_lazy():
         (TypeError, "not defined for float32", lambda: lm.ones(2) << 1),
         (TypeError, "not defined for bool", lambda: -lm.ones(2, bool)),
         (TypeError, "unsupported operand", lambda: lm.ones(2) + "1"),
-        (TypeError, "no dtype complex64", lambda: lm.ones(2).astype(np.complex64)),
+        (TypeError, "no dtype datetime64", lambda: lm.ones(2).astype(np.datetime64)),
         (TypeError, "in place in int64", lambda: lm.ones(2, int).__iadd__(0.5)),
         (ValueError, r"\(2, 3\) and \(4,\)", lambda: lm.ones((2, 3)) + lm.ones(4)),
         (ValueError, r"\(2,\) and \(3,\)", lambda: lm.where(lm.ones(2) > 0, lm.ones(3), 0)),

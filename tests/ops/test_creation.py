@@ -93,7 +93,7 @@ def test_a_filled_tensor_can_be_written(device):
         (ValueError, r"\(3,\).*\(2, 2\)", lambda: lm.full((2, 2), [1, 2, 3])),
         (ValueError, "inhomogeneous", lambda: lm.asarray([[1, 2], [3]])),
         (TypeError, "cannot make a tensor", lambda: lm.asarray("text")),
-        (TypeError, "cannot make a tensor", lambda: lm.asarray([1j])),
+        (TypeError, "cannot make a tensor", lambda: lm.asarray([None])),
         (TypeError, "mask", lambda: lm.asarray(np.ma.masked_array([1], [True]))),
         (OverflowError, "300", lambda: lm.asarray([300], lm.uint8)),
         (OverflowError, "300", lambda: lm.full(2, 300.0, lm.uint8)),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from lazyml.autograd.rules.table import rule, summed
 from lazyml.ir.node import Op
 from lazyml.ops import elementwise as ops
+from lazyml.ops.complex_numbers import complex_of, conj, imag, real
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import zeros_like
 from lazyml.tensor.building import apply, constant
@@ -72,7 +73,7 @@ def _pow_base(g: Tensor, forward: Forward) -> Tensor:
 
 def _pow_exponent(g: Tensor, forward: Forward) -> Tensor:
     base, exponent = forward.inputs()
-    return g * (forward.output * ops.log(ops.where((base == 0) & (exponent >= 0), 1, base)))
+    return g * (forward.output * ops.log(ops.where((base == 0) & (real(exponent) >= 0), 1, base)))
 
 
 def _atan2(g: Tensor, forward: Forward, other: int) -> Tensor:
@@ -88,6 +89,19 @@ def _hypot(g: Tensor, forward: Forward, own: int) -> Tensor:
 
 def _copysign(g: Tensor, forward: Forward) -> Tensor:
     return g * ops.sign(forward.input(0)) * ops.sign(forward.output)
+
+
+def _cast(g: Tensor, forward: Forward) -> Tensor:
+    source = forward.record.inputs[0].dtype
+    return cast(real(g) if g._node.dtype.is_complex and not source.is_complex else g, source)
+
+
+def _sign(g: Tensor, forward: Forward) -> Tensor:
+    """A complex sign only turns, so it passes on the part of `g` that lies along the circle."""
+    if not g.dtype.is_complex:
+        return zeros_like(g)
+    length, turned = abs(forward.input(0)), forward.output  # both are conjugated
+    return conj(turned) * complex_of(0.0, imag(g * turned) / ops.where(length == 0, 1, length))
 
 
 PARTIALS: dict[str, tuple[Partial, ...]] = {
@@ -106,7 +120,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
         lambda g, forward: _like(g, "where", forward.input(0), g, _number(0, g)),
         lambda g, forward: _like(g, "where", forward.input(0), _number(0, g), g),
     ),
-    "cast": (lambda g, forward: cast(g, forward.record.inputs[0].dtype),),
+    "cast": (_cast,),
     "maximum": (_extreme(0, ops.less), _extreme(1, ops.less)),
     "minimum": (_extreme(0, ops.greater), _extreme(1, ops.greater)),
     "pow": (_pow_base, _pow_exponent),
@@ -121,7 +135,12 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "copysign": (_copysign, _zero),
     "nextafter": (_same, _zero),
     "negative": (_negated,),
-    **dict.fromkeys(("sign", "floor", "ceil", "trunc", "rint"), (_zero,)),
+    "real": (lambda g, forward: complex_of(g, _number(0, g)),),
+    "imag": (lambda g, forward: complex_of(_number(0, g), g),),
+    "conj": (lambda g, forward: conj(g),),
+    "complex": (lambda g, forward: real(g), lambda g, forward: imag(g)),
+    "sign": (_sign,),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (_zero,)),
     "abs": _of_input(lambda g, x: g * ops.sign(x)),
     "sqrt": _of_output(lambda g, y: g / (y + y)),
     "rsqrt": _of_output(lambda g, y: g * _number(-0.5, g) * (y * y * y)),
@@ -144,7 +163,9 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "atan": _of_input(lambda g, x: g / (x * x + 1)),
     "sinh": _of_input(lambda g, x: g * ops.cosh(x)),
     "cosh": _of_input(lambda g, x: g * ops.sinh(x)),
-    "asinh": _of_input(lambda g, x: g / ops.hypot(x, 1)),
+    "asinh": _of_input(
+        lambda g, x: g / (ops.sqrt(x * x + 1) if x.dtype.is_complex else ops.hypot(x, 1))
+    ),
     "acosh": _of_input(lambda g, x: g * ops.rsqrt(x - 1) * ops.rsqrt(x + 1)),
     "atanh": _of_input(lambda g, x: g / _one_less_square(x)),
 }
