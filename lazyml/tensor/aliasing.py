@@ -114,6 +114,7 @@ def share(target: Tensor, source: Tensor) -> None:
     with lock:
         if location(target) == location(source):  # as after `p.data += 1`
             return
+        _tell_regions(target, source)
         _announce(target)
         alias = _detached_alias(source)
         shape, dtype, device = source.shape, source.dtype, source._device
@@ -124,10 +125,16 @@ def share(target: Tensor, source: Tensor) -> None:
 def replace(target: Tensor, value: Tensor) -> None:
     """Give `target` storage of its own, with a value whose shape, dtype and device may differ."""
     with lock:
+        _tell_regions(target, value)
         _announce(target)
         node = value.node
         _leave_aliases(target)
         target._node, target._device, target._alias = node, value._device, None
+
+
+def _tell_regions(target: Tensor, value: Tensor) -> None:
+    for region in reversed(ambient.regions.get()):
+        region.writing(target, value.node)
 
 
 def _announce(target: Tensor) -> None:
@@ -285,7 +292,7 @@ def write(target: Tensor, value: Tensor) -> None:
 def write_all(targets: list[Tensor], values: list[Tensor]) -> None:
     """`write` under `no_grad`, for values that are no aliases. Optimisers write very many."""
     with lock:
-        is_traced = ambient.trace.get() is not None
+        is_traced = ambient.trace.get() is not None or ambient.regions.get()
         for target, value in zip(targets, values, strict=True):
             if is_traced or target._alias is not None or target._link is not None:
                 write(target, value)
@@ -300,7 +307,10 @@ def _is_broadcast(steps: list[Path]) -> bool:
 def _write_through(alias: Alias, value: Tensor) -> None:
     steps = steps_of(alias.path)
     if _is_broadcast(steps):
-        raise ValueError("a broadcast view is read-only; write to a copy of it")
+        raise ValueError(
+            "a view that broadcasts, slides a window or has another dtype is read-only; "
+            "write to a copy of it"
+        )
     sources = _follow(alias.base, steps[:-1])
     for (view, offsets, _), source in zip(reversed(steps), reversed(sources), strict=False):
         if view.kind == "slice":
@@ -331,6 +341,7 @@ def _history_after(target: Tensor, value: Tensor) -> History | None:
 def rebind(base: Tensor, value: Tensor) -> None:
     """Point a holder at another node."""
     with lock:
+        _tell_regions(base, value)
         node, base._history = value.node, _history_after(base, value)
         if (trace := ambient.trace.get()) is not None:
             trace.write(base, node)
