@@ -58,8 +58,8 @@ def seed_for(result: Tensor, gradient: TensorLike | None) -> Seed:
     return result._history, copy(given)
 
 
-def ancestry(roots: Iterable[History]) -> list[History]:
-    """All history under `roots`, each after its parents."""
+def ancestry(roots: Iterable[History], ends: Collection[History] = ()) -> list[History]:
+    """All history under `roots`, each after its parents. It does not look behind `ends`."""
     order: list[History] = []
     visited: set[History | None] = {None}
     stack: list[tuple[Any, Any]] = [(None, iter(roots))]
@@ -68,7 +68,7 @@ def ancestry(roots: Iterable[History]) -> list[History]:
         for history in remaining:
             if history not in visited:
                 visited.add(history)
-                if type(history) is Record:
+                if type(history) is Record and history not in ends:
                     stack.append((history, iter(history.parents)))
                     break
                 order.append(history)
@@ -99,15 +99,18 @@ def propagate(
     retain_graph: bool = False,
     create_graph: bool = False,
     since: float = -1,
+    ends: Collection[History] = (),
 ) -> dict[History, Tensor]:
     """The gradients that reach `targets`, which by default are all leaves.
 
-    History that was spent before the time `since` is known not to lead to a target.
+    History that was spent before the time `since` is known not to lead to a target. History in
+    `ends` is treated as a leaf.
     """
-    order = ancestry(history for history, _ in seeds)
+    order = ancestry((history for history, _ in seeds), ends)
     for history in order:
         if type(history) is Record and type(spent := history.arg) is Spent and spent.when >= since:
-            raise spent.error(spent.message)
+            if history not in ends:
+                raise spent.error(spent.message)
     wanted = None if targets is None else _leading_to(targets, order)
     if (trace := ambient.trace.get()) is not None and not trace.foreign.isdisjoint(order):
         trace.give_up("a gradient passes into work that was done before the call")
@@ -126,7 +129,7 @@ def propagate(
             history = order.pop()
             if (gradient := gradients.pop(history, None)) is None:
                 continue
-            if type(history) is not Record:
+            if type(history) is not Record or history in ends:
                 results[history] = gradient
                 continue
             if targets is not None and history in targets:
@@ -171,6 +174,8 @@ def backward(
     result: Tensor, gradient: TensorLike | None, retain_graph: bool | None, create_graph: bool
 ) -> None:
     """Add the gradient of `result` to the `grad` of every leaf that it depends on."""
+    for region in ambient.regions.get():
+        region.accumulating()
     retain = create_graph if retain_graph is None else retain_graph
     found = propagate([seed_for(result, gradient)], retain_graph=retain, create_graph=create_graph)
     loss = result.node if result._node.size == 1 and ambient.trace.get() is None else None

@@ -19,7 +19,7 @@ from lazyml.ir.node import Node, Op
 from lazyml.ir.strides import Strides
 from lazyml.ir.views import Shape, View
 from lazyml.runtime.device import Device
-from lazyml.tensor.history import History, Leaf
+from lazyml.tensor.history import History, Leaf, clock
 from lazyml.tensor.numpy_methods import NumPyMethods
 from lazyml.tensor.operator_methods import OperatorMethods
 from lazyml.tensor.realize import Array, download, realize_nodes
@@ -47,6 +47,7 @@ class Tensor(OperatorMethods, NumPyMethods, TorchMethods, StateMethods):
     __slots__ = (
         "__weakref__",
         "_alias",
+        "_born",
         "_device",
         "_grad",
         "_history",
@@ -73,6 +74,7 @@ class Tensor(OperatorMethods, NumPyMethods, TorchMethods, StateMethods):
         self._alias: Alias | None = None
         self._link: weakref.ref[Link] | None = None
         self._grad: Tensor | None = None
+        self._born = clock()
         if (trace := _trace()) is not None:
             trace.note_made(self)
 

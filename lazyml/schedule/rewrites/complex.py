@@ -23,14 +23,16 @@ def lower_complex(outputs: Sequence[Node]) -> Sequence[Node]:
     """A graph of real nodes, whose outputs have the same bytes as `outputs`."""
     if not any(node.dtype.is_complex for node in topological(outputs)):
         return outputs
-    return [_pairs(x) if x.dtype.is_complex else x for x in rewrite(outputs, _lower)]
+    return list(map(_stored, rewrite(outputs, _lower)))
 
 
 def _lower(node: Node) -> Node:
     if node.op is Op.ELEMENTWISE and (node.dtype.is_complex or node.inputs[0].dtype.is_complex):
         return _elementwise(node)
-    if not node.dtype.is_complex:
-        return _rejoined(node) if node.op is Op.CONCAT else node
+    if node.op is Op.CONCAT and not node.dtype.is_complex:
+        return _rejoined(node)
+    if not node.dtype.is_complex:  # it may wait for something complex
+        return node.with_inputs(tuple(map(_stored, node.inputs)))
     match node.op:
         case Op.BUFFER | Op.BOUNDARY | Op.UPDATE | Op.SCATTER | Op.HOST:
             return _on_pairs(node)
@@ -101,6 +103,10 @@ def _pairs(z: Node) -> Node:
     return pairs
 
 
+def _stored(node: Node) -> Node:
+    return _pairs(node) if node.dtype.is_complex else node
+
+
 def _on_part(node: Node, part: int) -> Node:
     inputs = tuple(x.inputs[part] if x.dtype.is_complex else x for x in node.inputs)
     return Node(node.op, inputs, node.shape, node.dtype.real, node.arg)
@@ -114,7 +120,7 @@ def _moves_pairs(node: Node) -> bool:
 
 def _on_pairs(node: Node) -> Node:
     """The same operation with one more axis, which it leaves alone."""
-    inputs, arg = [_pairs(x) if x.dtype.is_complex else x for x in node.inputs], node.arg
+    inputs, arg = list(map(_stored, node.inputs)), node.arg
     if isinstance(arg, View):
         arg = _view_of_pairs(arg)
     elif isinstance(arg, Addressing):
