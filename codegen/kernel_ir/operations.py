@@ -170,7 +170,7 @@ class AtomicKind(_Opcode):
 
 @dataclass(frozen=True)
 class Atomic:
-    """Updates an element of a buffer, taken as the result's type, and gives what was there.
+    """Updates a shared int32, or a buffer's element as the result's type. Gives what was there.
 
     Its operands are (index, value), or (index, expected, value) for COMPARE_SWAP.
     """

@@ -238,8 +238,9 @@ def _takes(callee: Subroutine, types: Sequence[Type], result: Type, lanes: int =
 
 def _atomic_fits(op: Atomic, value: Instruction) -> bool:
     operands = value.operands
+    is_counter = op.memory.space == "shared" and op.memory.type is value.type is dtypes.int32
     return (
-        op.memory.space == "buffer"
+        (op.memory.space == "buffer" or is_counter)
         and op.memory.writable
         and len(operands) == (3 if op.kind is AtomicKind.COMPARE_SWAP else 2)
         and is_index(operands[0])

@@ -34,11 +34,15 @@ class _Spread(NamedTuple):
     threads: int
     #: If not, a thread takes one element.
     vectors: bool = True
+    #: Whether loads that are not aligned make a thread take elements a workgroup apart.
+    interleaves: bool = True
 
 
 def _spread(builder: KernelBuilder) -> _Spread:
     threads = min(256, builder.capabilities.max_workgroup_size)
     others = [_Spread(threads, vectors=False), *map(_Spread, (64, 128, 512, 1024))]
+    if _is_shifted(builder.kernel):
+        others.append(_Spread(threads, interleaves=False))
     return builder.choose(_Spread(threads), lambda: others)
 
 
@@ -51,6 +55,8 @@ class _Part(NamedTuple):
     width: int
     #: If not 0, the elements form lines of this many vectors, and a workgroup takes a patch.
     line: int = 0
+    #: How far apart a thread's elements are.
+    spacing: int = 1
 
     def workgroups(self, threads: int) -> int:
         if not self.line:
@@ -65,7 +71,7 @@ def pointwise(builder: KernelBuilder) -> None:
     by_size: dict[int, list[Node]] = {}
     for node in kernel.outputs:
         by_size.setdefault(node.size, []).append(node)
-    parts, (threads, vectors) = [], _spread(builder)
+    parts, (threads, vectors, interleaves) = [], _spread(builder)
     for size, outputs in by_size.items():
         if not vectors:
             parts.append(_Part(outputs, 0, size, 1))
@@ -74,9 +80,10 @@ def pointwise(builder: KernelBuilder) -> None:
             width = _width(builder, outputs, line, threads)
             parts.append(_Part(outputs, 0, size // width, width, line // width))
             continue
-        tail = size % 4 if size >= _LARGE else 0
-        width = _width(builder, outputs, size - tail, threads)
-        parts.append(_Part(outputs, 0, (size - tail) // width, width))
+        spacing = threads if interleaves and size >= _LARGE and _is_shifted(kernel) else 1
+        tail = size % (4 * spacing) if size >= _LARGE else 0
+        width = _width(builder, outputs, (size - tail) // spacing, threads)
+        parts.append(_Part(outputs, 0, (size - tail) // width, width, spacing=spacing))
         if tail:
             parts.append(_Part(outputs, size - tail, tail, 1))
 
@@ -102,6 +109,22 @@ def _width(builder: KernelBuilder, outputs: list[Node], extent: int, threads: in
     while width > 1 and not builder.capabilities.holds(width * words + _BESIDE_OPERANDS, threads):
         width //= 2
     return width
+
+
+def _is_shifted(kernel: Kernel) -> bool:
+    """Whether it mostly reads runs that start off a vector's boundary, as a stencil does.
+
+    Those take single loads, which are quick only if neighbouring threads read neighbours.
+    """
+    largest = max(node.size for node in (*kernel.inputs, *kernel.outputs))
+    for node in kernel.nodes:
+        if node.op is Op.VIEW and node.arg.kind in ("slice", "embed") and node.shape:
+            span, lengths = node.arg.parameters[-1], (node.shape[-1], node.inputs[0].shape[-1])
+            is_whole = lengths[0] == lengths[1] and not span.low
+            is_aligned = not any(n % 4 for n in (span.low, span.granule, *lengths))
+            if span.step == 1 and 2 * node.size > largest and not (is_whole or is_aligned):
+                return True
+    return False
 
 
 def _transposed_line(kernel: Kernel, size: int) -> int:
@@ -141,8 +164,9 @@ def _run_patch(builder: KernelBuilder, part: _Part, patch: Value, threads: int) 
 
 def _run_part(builder: KernelBuilder, part: _Part, thread: Value) -> None:
     with builder.when(thread < builder.size(part.vectors)):
-        first = builder.bind("element", thread, part.vectors) * part.width + part.start
-        Evaluator(builder).store(part.outputs, lambda lane: first + lane, part.width)
+        element, spacing = builder.bind("element", thread, part.vectors), part.spacing
+        first = element // spacing * (spacing * part.width) + element % spacing + part.start
+        Evaluator(builder).store(part.outputs, lambda lane: first + lane * spacing, part.width)
 
 
 def _first_element(builder: KernelBuilder, threads: int, size: int, width: int) -> Index:
@@ -158,7 +182,7 @@ def update(builder: KernelBuilder) -> None:
     """Write a slice in place. The output is the base's own storage, so the rest is left alone."""
     (node,) = builder.kernel.outputs
     _, values, *offsets = node.inputs
-    threads, vectors = _spread(builder)
+    threads, vectors, _ = _spread(builder)
     width = vector_width([values], values.size) if vectors else 1
     first, evaluator = _first_element(builder, threads, values.size, width), Evaluator(builder)
     starts = evaluator.offsets(node, offsets)

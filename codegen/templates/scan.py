@@ -1,4 +1,4 @@
-"""Running totals, one thread to a row. The scheduler has cut long rows into blocks."""
+"""Running totals, one thread to a row. It serves columns, and rows too short for a team."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from lazyml.codegen.kernel_builder import KernelBuilder
-from lazyml.codegen.templates import pointwise, routines, rows, scan, sort
+from lazyml.codegen.templates import pointwise, routines, rows, scan
 from lazyml.codegen.templates.attention import decode, pipelined
 from lazyml.codegen.templates.attention import registers as attention_registers
 from lazyml.codegen.templates.attention import selection as attention
@@ -40,7 +40,6 @@ def _for_workgroups(
         Op.SCATTER: pointwise.scatter,
         Op.REDUCE: functools.partial(rows.row_kernel, max_threads=max_row_threads),
         Op.SCAN: scan.scan,
-        Op.SORT: sort.sort,
         Op.ROUTINE: routines.routine,
         Op.MATMUL: functools.partial(matmul.matmul, preferences=products),
         Op.ATTENTION: attend,
@@ -73,7 +72,7 @@ SOFTWARE_GPU = _for_workgroups(
 )
 
 
-#: A workgroup is a core's piece of the work, and its threads are lanes. NumPy does the sorting.
+#: A workgroup is a core's piece of the work, and its threads are lanes. NumPy runs routines.
 CPU: TemplateSet = {
     None: cpu_pointwise.pointwise,
     Op.UPDATE: cpu_pointwise.update,

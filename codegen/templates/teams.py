@@ -124,6 +124,40 @@ class Teams:
                     how, partial, range(start, min(start + batch, length)), shuffled
                 )
 
+    def scan(self, how: str, value: Value, start: Value) -> tuple[Value, Value]:
+        """Combine the values of the members before this one, from `start`, and those of them all.
+
+        Groups of members double at each step, until there are few enough to read each one's total.
+        The team must be adjacent.
+        """
+        builder, dtype = self.builder, value.dtype
+        stored = dtypes.uint32 if dtype is dtypes.bool else dtype
+        before, total, group = start, value, 1
+
+        def published() -> Memory:
+            scratch = self._scratch_array(stored, self.threads // group)
+            with builder.when((builder.thread % group).equals(0) if group > 1 else None):
+                builder.store(scratch, builder.thread // group, total.to(stored))
+            builder.barrier()
+            return scratch
+
+        while group < self.shuffled or self.size // group > _READ_ALL:
+            if group < self.shuffled:
+                other = builder.shuffle_xor(total, group)
+            else:
+                other = builder.load(published(), builder.thread // group ^ 1).to(dtype)
+            follows = (self.member & group).differs(0)
+            before = builder.select(follows, combine(how, other, before), before)
+            total, group = combine(how, total, other), 2 * group
+        if (parts := self.size // group) > 1:
+            scratch, total, earlier = published(), start, start
+            for part in range(parts):
+                earlier = builder.select((self.member // group).equals(part), total, earlier)
+                other = builder.load(scratch, self.team * parts + part).to(dtype)
+                total = combine(how, total, other)
+            before = combine(how, earlier, before)
+        return before, total
+
     def _through_shared(self, how: str, partial: Memory, elements: range, shuffled: int) -> None:
         builder, parts, dtype = self.builder, self.size // shuffled, partial.type
         assert isinstance(dtype, DType)

@@ -138,6 +138,10 @@ def reduce(source: Node, combine: str, axes: Sequence[int]) -> Node:
     return Node(Op.REDUCE, (source,), shape, source.dtype, Reduction(combine, tuple(sorted(axes))))
 
 
+def scan(source: Node, combine: str, axis: int) -> Node:
+    return Node(Op.SCAN, (source,), source.shape, source.dtype, Reduction(combine, (axis,)))
+
+
 def matmul(
     left: Node, right: Node, dtype: DType | None = None, choices: Node | None = None
 ) -> Node:

@@ -39,7 +39,7 @@ class Op(enum.Enum):
 
     REDUCE = enum.auto()  # source; a Reduction. Reduced axes stay, with extent 1
     SCAN = enum.auto()  # source; a Reduction over one axis, inclusive
-    SORT = enum.auto()  # uint64 keys; the Runs that are put in ascending order along the last axis
+    SORT = enum.auto()  # unsigned keys; their bits. Gives the first of a stable argsort's last axis
     UPDATE = enum.auto()  # base, values, *run-time offsets; the slice View that is replaced
     SCATTER = enum.auto()  # base, values, *indices; an Addressing
 
@@ -72,13 +72,6 @@ class Reduction(NamedTuple):
     axes: tuple[int, ...]
 
 
-class Runs(NamedTuple):
-    """The `arg` of a SORT node: the length of its sorted runs before and after, powers of two."""
-
-    given: int
-    wanted: int
-
-
 class Addressing(NamedTuple):
     """Where each element of a gather's result comes from, or each value of a scatter goes."""
 
@@ -87,7 +80,7 @@ class Addressing(NamedTuple):
     #: have the shape of the result (or values).
     axes: tuple[int | None, ...]
     #: How a scatter combines values: set (the last duplicate wins), store (duplicates carry
-    #: equal values), add, maximum or minimum.
+    #: equal values), add, multiply, maximum or minimum.
     combine: str = "set"
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from lazyml.ir import dtypes, views
 from lazyml.ir.node import Addressing, Op
+from lazyml.ir.totals import Compact
 from lazyml.ir.views import Shape, Span
 from lazyml.ops.arguments import (
     as_axis,
@@ -20,17 +21,22 @@ from lazyml.ops.arguments import (
     broadcasts_to,
 )
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, cast, common_device, copy, expand
-from lazyml.ops.creation import iota, zeros
+from lazyml.ops.creation import zeros
 from lazyml.ops.elementwise import where
-from lazyml.ops.movement import flatten, reshape
-from lazyml.ops.reduction import scan
+from lazyml.ops.movement import flatten, pad_constant, reshape
+from lazyml.ops.reduction import reduce, scan
+from lazyml.ops.routines import run_routine
 from lazyml.runtime.lock import lock
 from lazyml.tensor.aliasing import alias_of, is_same_view, write
 from lazyml.tensor.building import apply, scalar
+from lazyml.tensor.control import realize
 from lazyml.tensor.elements import note_place, write_in_place
 from lazyml.tensor.index_checks import new_check
 from lazyml.tensor.live import LiveArray, computed
 from lazyml.tensor.tensor import Tensor
+
+#: The flags that one workgroup turns into positions.
+_COMPACTED_BLOCK = 4096
 
 
 class Selection(NamedTuple):
@@ -154,18 +160,23 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if not x.ndim:
         raise ValueError("nonzero needs a tensor with at least one axis")
-    flags = cast(flatten(x), dtypes.bool)
-    ranks = scan(cast(flags, dtypes.int32), "add", 0)
-    count = int(ranks.realize()[-1]) if x.size else 0
-    # Zeros all go to a spare first place.
-    places = zeros(count + 1, dtypes.int32, device=x.device)
-    target = select(places, {0: where(flags, ranks, 0)}, 0)
-    position = scatter(places, target, iota(flags.shape, 0, x.device), "maximum")[1:]
-    coordinates = []
+    return tuple(cast(line, dtypes.int64) for line in _coordinates(x))
+
+
+def _coordinates(x: Tensor) -> list[Tensor]:
+    """`nonzero` in int32. All that does not depend on their number runs before that is read."""
+    position, coordinates = zeros(0, dtypes.int32, device=x.device), []
+    if x.size:
+        flags, block = cast(flatten(x._snapshot()), dtypes.bool), min(x.size, _COMPACTED_BLOCK)
+        blocks = reshape(pad_constant(flags, [(0, -x.size % block)], 0), (-1, block))
+        ends = scan(reduce(cast(blocks, dtypes.int32), "add", (1,), False), "add", 0)
+        (position,) = run_routine(Compact(block), flags, ends)
+        realize(position, count := narrow(ends, 0, ends.size - 1, 1))
+        position = narrow(position, 0, 0, count.item())
     for extent in reversed(x.shape[1:]):
         coordinates.append(position % max(extent, 1))
         position = position // max(extent, 1)
-    return tuple(cast(line, dtypes.int64) for line in (position, *reversed(coordinates)))
+    return [position, *reversed(coordinates)]
 
 
 def _as_item(item: Any) -> Any:
@@ -223,8 +234,8 @@ def _resolve(x: Tensor, items: list[Any]) -> tuple[Tensor, Selection | None]:
     indices: dict[int, Tensor] = {}
     positions = []
 
-    def index_next_axis(index: Any) -> None:
-        indices[len(shape)] = as_index(index, x, len(runs))
+    def index_next_axis(index: Any, is_checked: bool = False) -> None:
+        indices[len(shape)] = index if is_checked else as_index(index, x, len(runs))
         shape.append(x.shape[len(runs)])
         runs.append(range(shape[-1]))
 
@@ -246,8 +257,9 @@ def _resolve(x: Tensor, items: list[Any]) -> tuple[Tensor, Selection | None]:
                 shape.append(1)
             else:
                 _check_mask(item, x, len(runs))
-                for index in nonzero(item) if isinstance(item, Tensor) else item.nonzero():
-                    index_next_axis(index)
+                is_tensor = isinstance(item, Tensor)
+                for index in _coordinates(item) if is_tensor else item.nonzero():
+                    index_next_axis(index, is_checked=is_tensor)
     view = _slice(x, runs)
     if view is x or view.shape != tuple(shape):
         view = reshape(view, shape)

@@ -1,7 +1,6 @@
 """Sorting, on the device.
 
-Only positions are sorted. Each element becomes one uint64: an order-preserving key above its
-position. These are all distinct, so any way of sorting them is stable, and one kernel serves every
+Only positions are sorted, by unsigned keys in the order of the values, so one node serves every
 dtype. Values are then gathered, which keeps their bits and gives them their gradient.
 """
 
@@ -11,20 +10,23 @@ import operator
 from typing import NamedTuple
 
 from lazyml.ir import dtypes
-from lazyml.ir.node import Op, Runs
-from lazyml.ir.sizes import ceil_div, power_of_two_above
+from lazyml.ir.node import Op
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor, bitcast, cast
-from lazyml.ops.creation import as_positions, iota
+from lazyml.ops.creation import as_positions
 from lazyml.ops.elementwise import where
-from lazyml.ops.indexing import gather, narrow, select_along
-from lazyml.ops.movement import flatten, moveaxis, reshape
-from lazyml.ops.padding import pad
+from lazyml.ops.indexing import gather, select_along
+from lazyml.ops.movement import flatten, moveaxis
 from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
 
-#: `topk` keeps the best of each block of this many elements, and sorts only those further.
-_SELECTION_BLOCK = 1024
+_UNSIGNED = {x.itemsize: x for x in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64)}
+_INFINITY = {
+    dtypes.float16: 0x1F << 10,
+    dtypes.bfloat16: 0xFF << 7,
+    dtypes.float32: 0xFF << 23,
+    dtypes.float64: 0x7FF << 52,
+}
 
 
 class TopK(NamedTuple):
@@ -35,47 +37,23 @@ class TopK(NamedTuple):
 
 
 def order_keys(x: Tensor) -> Tensor:
-    """Unsigned integers in the order of `x`. Both zeros are equal, and every NaN is the largest."""
+    """Unsigned integers in the order of `x`, with as many bits.
+
+    Both zeros are equal, and every NaN is the largest.
+    """
+    unsigned = dtypes.uint64 if x.dtype.itemsize == 8 else dtypes.uint32
+    middle = 1 << 8 * x.dtype.itemsize - 1
     if x.dtype.is_format:
-        return where(x != x, dtypes.uint32.highest, order_keys(bitcast(x, x.dtype.storage)))
-    wide = x.dtype.itemsize == 8
-    unsigned, signed = (dtypes.uint64, dtypes.int64) if wide else (dtypes.uint32, dtypes.int32)
-    middle = 1 << unsigned.bits - 1
+        return where(x != x, 2 * middle - 1, order_keys(bitcast(x, x.dtype.storage)))
     if x.dtype.kind == "int":
-        return bitcast(cast(x, signed), unsigned) ^ middle
+        return cast(bitcast(x, _UNSIGNED[x.dtype.itemsize]), unsigned) ^ middle
     if not x.dtype.is_float:
         return cast(x, unsigned)
     # On the bits, since GPUs may compare subnormal numbers as zeros.
-    bits = bitcast(cast(x, dtypes.accumulator(x.dtype)), unsigned)
-    magnitude, infinity = bits & middle - 1, 0x7FF << 52 if wide else 0xFF << 23
+    bits = cast(bitcast(x, _UNSIGNED[x.dtype.itemsize]), unsigned)
+    magnitude = bits & middle - 1
     number = where(bits < middle, middle + magnitude, middle - magnitude)
-    return where(magnitude > infinity, unsigned.highest, number)
-
-
-def _with_positions(keys: Tensor) -> Tensor:
-    positions = iota(keys.shape, keys.ndim - 1, keys.device)
-    return cast(keys, dtypes.uint64) << 32 | cast(positions, dtypes.uint64)
-
-
-def _sorted(packed: Tensor) -> Tensor:
-    length = packed.shape[-1]
-    if length < 2 or not packed.size:
-        return packed
-    whole_rows = Runs(1, power_of_two_above(length))
-    return apply(Op.SORT, (packed,), packed.shape, dtypes.uint64, whole_rows)
-
-
-def _smallest(packed: Tensor, count: int) -> Tensor:
-    """The `count` smallest of each row, in order."""
-    *batch, length = packed.shape
-    while length > _SELECTION_BLOCK >= 4 * count > 0:
-        blocks = ceil_div(length, _SELECTION_BLOCK)
-        widths = [(0, 0)] * len(batch) + [(0, blocks * _SELECTION_BLOCK - length)]
-        padded = ~pad(~packed, widths)  # with the largest key
-        best = _sorted(reshape(padded, (*batch, blocks, _SELECTION_BLOCK)))
-        length = blocks * count
-        packed = reshape(narrow(best, -1, 0, count), (*batch, length))
-    return narrow(_sorted(packed), -1, 0, count)
+    return where(magnitude > _INFINITY[x.dtype], 2 * middle - 1, number)
 
 
 def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
@@ -85,16 +63,9 @@ def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     """Where the first `count` elements of the sorted order lie along `axis`, as int32."""
     keys = order_keys(moveaxis(x._snapshot(), axis, -1))
-    keys, last = ~keys if descending else keys, x.ndim - 1
-
-    def positions(words: Tensor, count: int) -> Tensor:
-        return cast(_smallest(_with_positions(words), count) & 0x7FFFFFFF, dtypes.int32)
-
-    if keys.dtype is dtypes.uint32:
-        result = positions(keys, count)
-    else:
-        by_low_word = positions(keys & 0xFFFFFFFF, x.shape[axis])
-        result = _pick(by_low_word, positions(_pick(keys, by_low_word, last) >> 32, count), last)
+    bits = 8 * x.dtype.itemsize
+    keys = keys ^ (1 << bits) - 1 if descending else keys
+    result = apply(Op.SORT, (keys,), (*keys.shape[:-1], count), dtypes.int32, bits)
     return moveaxis(result, -1, axis)
 
 

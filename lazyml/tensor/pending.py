@@ -168,7 +168,7 @@ def _ends(nodes: list[Node]) -> list[Node]:
         if node not in read:
             while node.op is Op.VIEW and node.size >= node.inputs[0].size:
                 node = node.inputs[0]
-            if node.inputs and node.op is not Op.SORT and not has_several_results(node):
+            if node.inputs and not has_several_results(node):
                 ends.append(node)
     return ends
 

@@ -53,7 +53,7 @@ def _is_left_to_numpy(kernel: Kernel) -> bool:
     """
     op = kernel.leader and kernel.leader.op
     is_huge = any(node.size > MAX_ELEMENTS for node in (*kernel.inputs, *kernel.outputs))
-    is_numpys = op in (Op.SORT, Op.ROUTINE, Op.CUSTOM)
+    is_numpys = op in (Op.ROUTINE, Op.CUSTOM)
     return is_numpys or (is_huge and op not in (Op.ATTENTION, Op.ATTENTION_GRAD))
 
 

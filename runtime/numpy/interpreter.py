@@ -125,9 +125,6 @@ def _evaluate(node: Node, operands: Sequence[Any]) -> Any:
             source = _widened(operands[0], node.arg.combine)
             ufunc = getattr(np, node.arg.combine)
             return ufunc.accumulate(source, node.arg.axes[0], source.dtype).astype(dtype)
-        case Op.SORT:
-            cuts = range(node.arg.wanted, node.shape[-1], node.arg.wanted)
-            return np.concatenate([np.sort(run) for run in np.split(operands[0], cuts, -1)], -1)
         case Op.ROUTINE:
             return run_routine(node.arg, operands)
         case Op.CUSTOM:

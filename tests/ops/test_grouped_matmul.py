@@ -57,7 +57,7 @@ def test_quantised_experts_are_read_where_they_lie(device, rng, tokens, dtype):
     for kernel in kernels:
         decodes = any(node.op is Op.DEQUANTIZE for node in kernel.nodes)
         assert not decodes or kernel.leader.op is Op.MATMUL
-    assert sum(any(node.op is Op.SORT for node in k.nodes) for k in kernels) == (tokens > 1)
+    assert sum("sort" in kernel.operations for kernel in kernels) == (tokens > 1)
     assert tokens > 1 or len(kernels) == 2  # the choices, and both products
     first, second = (
         expected(x.numpy().astype("f"), w.mT.numpy().astype("f"), groups.numpy())

@@ -48,6 +48,11 @@ WORK = {
     ],
     "scans": lambda: [lm.cumsum(given(2500)), lm.cumsum(given(101, 3), 0)],
     "sorts": lambda: [lm.sort(given(300)), lm.argsort(given(3, 37), 1)],
+    "radix": lambda: [lm.argsort((given(1100) * 30).astype(lm.int8)), lm.topk(given(1100), 2)[1]],
+    "counts": lambda: [
+        lm.flatnonzero(given(4200) > 0),
+        lm.bincount((given(16_400) > 0).astype(lm.int32)),
+    ],
     "narrow": lambda: [
         given(7, 3).astype(lm.int8) + 1,
         given(5) > 0,

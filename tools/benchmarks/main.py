@@ -7,8 +7,9 @@ import gc
 import importlib
 import shutil
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lazyml as lm
 
@@ -57,6 +58,20 @@ ROWS = dict(
     )
 )
 
+ARRAY_ROWS = {
+    name: Row(title, "eager or graph", target, function)
+    for name, title, target, function in [
+        ("A1", "Sort with positions, 2^24 f32", 0.6, "arrays.sort"),
+        ("A2", "Top 50 of 64x128,256", 0.8, "arrays.top"),
+        ("A3", "Cumulative sum, 2^26 f32", 0.7, "arrays.cumsum"),
+        ("A4", "x[x > 0], 2^24 f32", 0.5, "arrays.mask"),
+        ("A5", "unique, 2^22 int64 of 50,000 values", 0.4, "arrays.unique"),
+        ("A6", "bincount, 2^24 into 4,096", 0.8, "arrays.bincount"),
+        ("A7", "Ten steps of a five-point stencil, 4096^2", 3, "arrays.stencil"),
+        ("A8", "Matmul 4096^3 f64", 0.3, "arrays.matmul"),
+    ]
+}
+
 
 def _row_numbers(text: str) -> list[int]:
     numbers = []
@@ -94,14 +109,13 @@ def _run_cpu(options: argparse.Namespace) -> int:
     return 0
 
 
-def _run_rows(numbers: list[int]) -> int:
+def _run_rows(rows: Mapping[Any, Row]) -> int:
     import torch
 
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}\n")
     print("| # | Workload | lazyml | Reference | | Ratio | Target | |\n" + "| --- " * 8 + "|")
     failures = 0
-    for number in numbers:
-        row = ROWS[number]
+    for number, row in rows.items():
         module, name = row.function.split(".")
         torch.manual_seed(0)
         try:
@@ -128,6 +142,7 @@ def main() -> int:
         "a win. With no option it runs everything, or only --host where PyTorch has no GPU.",
     )
     parser.add_argument("--rows", type=_row_numbers, help="workloads, such as 1-6,9")
+    parser.add_argument("--arrays", action="store_true", help="sorts, scans, FFTs and so on")
     parser.add_argument("--sweep", action="store_true", help="irregular shapes")
     parser.add_argument("--onnx", action="store_true", help="imported models beside lm.models")
     parser.add_argument("--host", action="store_true", help="the host's share of the work")
@@ -150,11 +165,12 @@ def main() -> int:
     if options.cpu or options.cpu_models:
         return _run_cpu(options)
     has_llama_cpp = shutil.which("llama-bench", path=options.llama_cpp)
-    needs_gpu = options.rows or options.sweep or options.onnx
+    needs_gpu = options.rows or options.arrays or options.sweep or options.onnx
     if not (needs_gpu or options.host or options.language):
         options.host = True
         if _torch_has_gpu():
-            options.rows, options.sweep, options.onnx = list(ROWS), True, True
+            options.rows = list(ROWS)
+            options.arrays = options.sweep = options.onnx = True
             options.language = LANGUAGE_ROWS if has_llama_cpp else ["formats"]
     elif needs_gpu and not _torch_has_gpu():
         parser.error("that compares with PyTorch on a CUDA card, and there is none")
@@ -165,7 +181,8 @@ def main() -> int:
         print(f"lazyml {lm.__version__} on {device} ({device.info.model})")
         if options.host:
             importlib.import_module("tools.benchmarks.host").run_host()
-        failures = _run_rows(options.rows) if options.rows else 0
+        failures = _run_rows({n: ROWS[n] for n in options.rows}) if options.rows else 0
+        failures += _run_rows(ARRAY_ROWS) if options.arrays else 0
         if options.sweep:
             importlib.import_module("tools.benchmarks.sweep").run_sweep()
         if options.onnx:

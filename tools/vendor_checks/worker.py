@@ -37,7 +37,6 @@ _KINDS = {
     Op.ATTENTION_GRAD: GRADIENT,
     Op.REDUCE: "rows",
     Op.SCAN: "scan",
-    Op.SORT: "sort",
     Op.ROUTINE: "routine",
 }
 _MULTIPLYING = ("matmul", "matrix-vector", "attention", GRADIENT)

@@ -49,6 +49,12 @@ _LEAN = {
     Tiling(128, 64, 16, 8, 4): 0.8,
     Tiling(64, 64, 16, 4, 4): 0.65,
 }
+#: For eight-byte numbers, of which a thread holds half as many.
+_WIDE = {
+    Tiling(128, 128, 8, 8, 8): 1.0,
+    Tiling(128, 64, 8, 8, 8): 0.95,
+    Tiling(64, 64, 16, 8, 4): 0.8,
+}
 _OTHER_TILINGS = [
     Tiling(128, 128, 8, 16, 8),
     Tiling(128, 128, 16, 16, 8),
@@ -66,13 +72,16 @@ def choose(product: Product, preferred: Tiling | None) -> Tiling:
     """The `preferred` tiling if it fits the device, and otherwise the fastest that does."""
     if preferred is not None and _fits(product, preferred):
         return preferred
-    rates = {t: rate for t, rate in (TILINGS | _LEAN).items() if _fits(product, t)}
+    rates = TILINGS | _LEAN
+    if register_words(product.dtype) > 1:
+        rates = {t: rate for t, rate in rates.items() if t.thread_rows < 8} | _WIDE
+    rates = {t: rate for t, rate in rates.items() if _fits(product, t)}
     held = {t: rate for t, rate in rates.items() if _is_held(product, t)}
     return product.fastest(held) if held else min(rates, key=lambda t: _registers(product, t))
 
 
 def variants(product: Product) -> list[Tiling]:
-    tilings = (*TILINGS, *_LEAN, *_OTHER_TILINGS)
+    tilings = (*(TILINGS | _LEAN | _WIDE), *_OTHER_TILINGS)
     return [tiling for tiling in tilings if _fits(product, tiling) and _is_held(product, tiling)]
 
 

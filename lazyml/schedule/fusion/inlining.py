@@ -127,11 +127,12 @@ class _Inliner:
         self.partial_readers: Counter[Node] = Counter()
         self.computes_whole = not capabilities.parallel
         #: NumPy runs a CPU's routines, and would be slow at what is inlined into them.
-        self.stores_for = {Op.BOUNDARY, Op.DEQUANTIZE, Op.SORT, Op.HOST}
+        self.stores_for = {Op.BOUNDARY, Op.DEQUANTIZE, Op.HOST}
         self.stores_for |= {Op.ROUTINE} if capabilities.processor else set()
         self.broadcast: set[Node] = set()
-        #: Read through windows that overlap.
+        #: Read through windows that overlap, or through slices that do, as in a stencil.
         self.overlapped: set[Node] = set()
+        self.sliced: Counter[Node] = Counter()
         #: Results of an in-place write that a later write changes again.
         self.passing: set[Node] = set()
         for node in reversed(order):
@@ -164,6 +165,10 @@ class _Inliner:
             if repeats or (transparent and node in self.broadcast):
                 self.broadcast.add(source)
             if transparent and (node in self.overlapped or (repeats and is_view(node, "window"))):
+                self.overlapped.add(source)
+        if transparent and is_view(node, "slice"):
+            self.sliced[source := node.inputs[0]] += node.size
+            if self.sliced[source] > 1.5 * source.size:
                 self.overlapped.add(source)
 
     def run(self) -> dict[Node, Expression]:

@@ -82,9 +82,6 @@ def _additions(node: Node, elements: int) -> int:
             return elements * FUNCTIONS[node.arg].cost
         case Op.DEQUANTIZE:
             return elements * 2  # to unpack, and to scale
-        case Op.SORT:  # a bitonic merge into runs of 2**n compares each key n times
-            merges = range(node.arg.given.bit_length(), node.arg.wanted.bit_length())
-            return node.size * sum(merges)
     return _flops_of(node, elements)
 
 

@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import math
 
-from lazyml.ir import build, dtypes
+from lazyml.ir import build, dtypes, views
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.index import strides_of
 from lazyml.ir.node import Addressing, Node, Op
 from lazyml.schedule.rewrites import attention, convolution, exact_sums, grouped
 from lazyml.schedule.rewrites.narrowing import narrow_to_int32
+from lazyml.schedule.rewrites.sorting import sorted_positions
+
+#: The least elements, and the most functions above a slice, for which an update is a stencil.
+_LARGE, _STENCIL_DEPTH = 1 << 12, 12
 
 
 def decompose(node: Node, capabilities: Capabilities) -> Node:
@@ -24,11 +28,16 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
         case Op.CONV_WEIGHT_GRAD:
             return convolution.weight_gradient(node, capabilities)
         case Op.GROUPED_MATMUL:
-            return grouped.product(node)
+            return grouped.product(node, capabilities)
         case Op.GROUPED_MATMUL_GRAD:
-            return build.cast(decompose(grouped.gradient(node), capabilities), node.dtype)
+            sums = grouped.gradient(node, capabilities)
+            return build.cast(decompose(sums, capabilities), node.dtype)
         case Op.RESULT if node.inputs[0].op in (Op.ATTENTION, Op.ATTENTION_GRAD):
             return attention.decompose_result(node, capabilities)
+        case Op.SORT:
+            return sorted_positions(node.inputs[0], node.shape[-1], node.arg, capabilities)
+        case Op.UPDATE if capabilities.parallel and _is_stencil(node):
+            return _as_choice(node)
         case Op.CONCAT:
             most = capabilities.max_bindings - 2
             return (
@@ -47,6 +56,27 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
             if capabilities.parallel and capabilities.wide_atomics:
                 return exact_sums.scatter_add(node)
     return narrow_to_int32(node)
+
+
+def _is_stencil(update: Node) -> bool:
+    """Whether most of a large tensor is replaced by values that are computed from its slices."""
+    base, values = update.inputs[:2]
+    if base.size < _LARGE or 4 * values.size < 3 * base.size:
+        return False
+    reached = {values}
+    for _ in range(_STENCIL_DEPTH):
+        if any(build.is_view(node, "slice") and node.inputs[0] is base for node in reached):
+            return True
+        reached = {x for node in reached if node.op is Op.ELEMENTWISE for x in node.inputs}
+    return False
+
+
+def _as_choice(update: Node) -> Node:
+    """Write a new tensor in one pass. In place, the values would have to be stored first."""
+    base, values, *offsets = update.inputs
+    how = views.embed(base.shape, update.arg.parameters)
+    inside = build.view(build.full(values.shape, True, dtypes.bool), how, *offsets)
+    return build.elementwise("where", inside, build.view(values, how, *offsets), base)
 
 
 def _concat_in_stages(node: Node, most: int) -> Node:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from lazyml.ir import build, dtypes
 from lazyml.ir.build import apply
-from lazyml.ir.node import Addressing, Node, Op, Reduction, Runs
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Addressing, Node, Op
 from lazyml.ir.sizes import ceil_div, power_of_two_above
+from lazyml.schedule.rewrites.sorting import sorted_positions
 
 #: The rows of the matmul templates' largest tiles. Taller ones would only add padding.
 _TALLEST = 128
@@ -29,19 +31,19 @@ class _Tiles(NamedTuple):
     slots: Node
 
 
-def product(node: Node) -> Node:
+def product(node: Node, capabilities: Capabilities) -> Node:
     rows, matrices, groups = node.inputs
     (length, depth), count = rows.shape, matrices.shape[0]
     if length <= count:
         tiles = build.reshape(rows, (length, 1, depth))
         return build.reshape(build.matmul(tiles, matrices, choices=groups), node.shape)
     height = min(power_of_two_above(ceil_div(length, count)), _TALLEST)
-    layout = _lay_out(groups, count, height)
+    layout = _lay_out(groups, count, height, capabilities)
     tiled = build.matmul(_fill(rows, layout), matrices, choices=layout.groups)
     return _take(build.reshape(tiled, (layout.rows.size, node.shape[1])), layout.slots)
 
 
-def gradient(node: Node) -> Node:
+def gradient(node: Node, capabilities: Capabilities) -> Node:
     """A scatter that adds each tile's product to its group's, in the dtype of sums.
 
     Tiles are as tall as the average group, so their products are at most twice the result's size.
@@ -51,28 +53,25 @@ def gradient(node: Node) -> Node:
     if length <= count:
         left, right = (build.reshape(x, (length, 1, x.shape[1])) for x in (left, right))
     else:
-        layout = _lay_out(groups, count, power_of_two_above(ceil_div(length, count)))
+        layout = _lay_out(groups, count, power_of_two_above(ceil_div(length, count)), capabilities)
         left, right, groups = _fill(left, layout), _fill(right, layout), layout.groups
     wide = dtypes.accumulator(node.dtype)
     products = build.matmul(build.swap_axes(left, 1, 2), right, wide)
     return _put(build.full(node.shape, 0, wide), groups, products, "add")
 
 
-def _lay_out(groups: Node, count: int, height: int) -> _Tiles:
+def _lay_out(groups: Node, count: int, height: int, capabilities: Capabilities) -> _Tiles:
     length = groups.size
     tiles = (length + count * (height - 1)) // height  # if each group wastes all that it can
     place = build.iota((length,), 0)
-    high, low = (build.cast(x, dtypes.uint64) for x in (groups, place))
-    keys = apply("bitwise_or", apply("left_shift", high, 32), low)
-    keys = Node(Op.SORT, (keys,), keys.shape, keys.dtype, Runs(1, power_of_two_above(length)))
-    group = build.cast(apply("right_shift", keys, 32), dtypes.int32)
-    row = build.cast(apply("bitwise_and", keys, 0x7FFFFFFF), dtypes.int32)
+    row = sorted_positions(groups, length, count.bit_length(), capabilities)
+    group = _take(groups, row)
 
     # A row's slot is its place in that order, plus the padding of the groups before its own.
     ones = build.full((length,), 1, dtypes.int32)
     sizes = _put(build.full((count,), 0, dtypes.int32), groups, ones, "add")
     padding = apply("bitwise_and", apply("negative", sizes), height - 1)
-    total = Node(Op.SCAN, (padding,), (count,), dtypes.int32, Reduction("add", (0,)))
+    total = build.scan(padding, "add", 0)
     slot = apply("add", place, _take(apply("subtract", total, padding), group))
 
     tile = apply("right_shift", slot, height.bit_length() - 1)

@@ -8,7 +8,7 @@ from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.schedule.node_kinds import IN_PLACE
 from lazyml.schedule.rewrites.narrowing import passed_as
 
-_SEVERAL_RESULTS = (Op.SORT, Op.ATTENTION, Op.ATTENTION_GRAD, Op.ROUTINE, Op.CUSTOM)
+_SEVERAL_RESULTS = (Op.ATTENTION, Op.ATTENTION_GRAD, Op.ROUTINE, Op.CUSTOM)
 _STORE_INPUTS = (Op.BOUNDARY, Op.CUSTOM, Op.HOST)
 
 

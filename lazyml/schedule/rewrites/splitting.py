@@ -1,4 +1,4 @@
-"""Cuts long reductions, sums, scans, sorts and matrix products into stages.
+"""Cuts long reductions, sums, scans and matrix products into stages.
 
 A few long rows would leave most of a GPU idle, and would outlast the loop cap of some drivers.
 Each stage is an ordinary node, so it fuses with its neighbours like any other.
@@ -14,11 +14,12 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.dtypes import Number
 from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
-from lazyml.ir.node import Node, Op, Reduction, Runs
+from lazyml.ir.node import Node, Op
 from lazyml.ir.sizes import ceil_div, power_of_two_below, round_up
 from lazyml.schedule.node_kinds import is_transposed, quantized_source
 from lazyml.schedule.rewrites.alignment import align_product
 from lazyml.schedule.rewrites.padded_sums import add_in_place
+from lazyml.schedule.rewrites.totals import split_histogram, split_scan
 from lazyml.schedule.vector_products import vector_side
 
 #: The longest row that one workgroup reduces, when there are few rows and when there are many.
@@ -27,8 +28,6 @@ _LONGEST_ROW = 1 << 18
 #: The same for rows that are not contiguous, each of which fewer threads reduce.
 _LONG_COLUMN = 1 << 9
 _LONGEST_COLUMN = 1 << 13
-#: The elements that one thread scans.
-_SCAN_BLOCK = 64
 #: So many pieces of a product are added by elementwise work, which fuses with whatever reads it.
 _FEW_PIECES = 8
 #: A product with so few rows waits for memory, and its pieces cost little to add. It gets more.
@@ -48,9 +47,9 @@ def split(node: Node, capabilities: Capabilities) -> Node:
         case Op.MATMUL if not capabilities.is_gpu:
             return _split_depth(node, capabilities)
         case Op.SCAN if capabilities.is_gpu:
-            return _split_scan(node)
-        case Op.SORT if capabilities.is_gpu:
-            return _split_sort(node, capabilities)
+            return split_scan(node, capabilities)
+        case Op.SCATTER if capabilities.is_gpu:
+            return split_histogram(node, capabilities)
         case Op.MATMUL:
             return align_product(node, capabilities, lambda n: _split_depth(n, capabilities))
     return node
@@ -96,41 +95,6 @@ def _split_reduction(node: Node, capabilities: Capabilities) -> Node:
     return build.reshape(
         split(result, capabilities) if result is not stages else result, node.shape
     )
-
-
-def _split_scan(node: Node) -> Node:
-    """Scan blocks, scan their totals, and combine each block with the total before it."""
-    combine, (axis,) = node.arg
-    extent = node.shape[axis]
-    if extent <= 4 * _SCAN_BLOCK:
-        return node
-    start = identity(combine, node.dtype)
-
-    def scan(source: Node, along: int) -> Node:
-        return Node(Op.SCAN, (source,), source.shape, source.dtype, Reduction(combine, (along,)))
-
-    count = ceil_div(extent, _SCAN_BLOCK)
-    padded = build.pad(node.inputs[0], axis, 0, count * _SCAN_BLOCK - extent, start)
-    blocks = (*node.shape[:axis], count, _SCAN_BLOCK, *node.shape[axis + 1 :])
-    local = scan(build.reshape(padded, blocks), axis + 1)
-    totals = _split_scan(scan(build.narrow(local, axis + 1, _SCAN_BLOCK - 1, 1), axis))
-    combined = build.elementwise(combine, build.pad(totals, axis, 1, -1, start), local)
-    return build.narrow(build.reshape(combined, padded.shape), axis, 0, extent)
-
-
-def sort_block(capabilities: Capabilities) -> int:
-    """How many keys one workgroup sorts in its shared memory."""
-    return min(1024, power_of_two_below(capabilities.max_shared_bytes // 8))
-
-
-def _split_sort(node: Node, capabilities: Capabilities) -> Node:
-    """Sort blocks, then merge pairs of runs until one is left."""
-    run = min(node.arg.wanted, sort_block(capabilities))
-    result = Node(Op.SORT, node.inputs, node.shape, node.dtype, Runs(1, run))
-    while run < node.arg.wanted:
-        result = Node(Op.SORT, (result,), node.shape, node.dtype, Runs(run, 2 * run))
-        run *= 2
-    return result
 
 
 def _depth_pieces(node: Node, compute_units: int) -> int:

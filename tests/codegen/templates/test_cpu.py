@@ -94,7 +94,7 @@ def test_kernels_compile_for_arm_and_call_no_library(name, chip):
     limits = capabilities(compiler.target, 4)
     for kernel in lm.schedule(*WORKLOADS[name](), capabilities=limits).kernels:
         leader = kernel.step.kernel.leader
-        if leader is None or leader.op is not Op.SORT:
+        if leader is None or leader.op is not Op.ROUTINE:
             text = assembly(compiler, print_llvm(lower(kernel.step.kernel, limits)))
             assert "ret" in text and not re.search(r"\tbl\t", text)
             if leader is not None and leader.op is Op.MATMUL and leader.dtype is lm.float32:

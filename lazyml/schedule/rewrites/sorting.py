@@ -1,0 +1,108 @@
+"""Rewrites a SORT as routines.
+
+Each element becomes one uint64, with its key above its position. These are all distinct, so any
+way of sorting them is stable. Long rows get a radix sort. When only the first few are wanted, most
+of a row is never sorted.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lazyml.ir import build, dtypes
+from lazyml.ir.build import apply
+from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.node import Addressing, Node, Op
+from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below, round_up
+from lazyml.ir.sorts import RadixPass, SortRows
+from lazyml.ir.totals import Tally
+
+
+def short_row(capabilities: Capabilities) -> int:
+    """How many keys one workgroup sorts by comparing them."""
+    return min(1024, power_of_two_below(capabilities.max_shared_bytes // 8))
+
+
+def sorted_positions(keys: Node, count: int, bits: int, capabilities: Capabilities) -> Node:
+    """What a SORT node gives: where the `count` least keys of each row are, in order."""
+    *batch, length = keys.shape
+    keys = build.reshape(keys, (math.prod(batch), length))
+    if bits <= 32:
+        positions = _positions(_least(_packed(keys), count, bits, capabilities))
+    else:
+        low = build.cast(apply("bitwise_and", keys, 0xFFFFFFFF), dtypes.uint32)
+        order = sorted_positions(low, length, 32, capabilities)
+        high = apply("right_shift", _pick(keys, order), 32)
+        positions = _pick(order, sorted_positions(high, count, bits - 32, capabilities))
+    return build.reshape(positions, (*batch, count))
+
+
+def _packed(keys: Node) -> Node:
+    high, low = (build.cast(x, dtypes.uint64) for x in (keys, build.iota(keys.shape, 1)))
+    return apply("bitwise_or", apply("left_shift", high, 32), low)
+
+
+def _positions(packed: Node) -> Node:
+    return build.cast(apply("bitwise_and", packed, 0x7FFFFFFF), dtypes.int32)
+
+
+def _pick(rows: Node, columns: Node) -> Node:
+    return Node(Op.GATHER, (rows, columns), columns.shape, rows.dtype, Addressing((0, None)))
+
+
+def _least(packed: Node, count: int, bits: int, capabilities: Capabilities) -> Node:
+    """The `count` least of each row, in order.
+
+    If a row is cut into groups, those lie in the `count` groups whose minima are least. Each is
+    cut again, and so on down to single elements. Only the first cut reads the whole row.
+    """
+    rows, length = packed.shape
+    most = short_row(capabilities)
+    if 4 * count > most:
+        most = 2 * math.isqrt(length * count) if length >= 256 * count else length
+    if length <= most:
+        return build.narrow(_sorted(packed, [(32, bits)], capabilities), 1, 0, count)
+
+    def best(groups: Node) -> Node:
+        minima = build.reshape(build.reduce(groups, "minimum", [2]), groups.shape[:2])
+        fields = [(0, length.bit_length()), (32, bits)]
+        return build.narrow(_sorted(minima, fields, capabilities), 1, 0, count)
+
+    size = power_of_two_above(ceil_div(length, most))
+    packed = build.pad(packed, 1, 0, -length % size, dtypes.uint64.highest)
+    found = best(build.reshape(packed, (rows, ceil_div(length, size), size)))
+    while size > 1:
+        starts = build.reshape(apply("bitwise_and", _positions(found), -size), (rows, count, 1))
+        members = _pick(packed, apply("add", starts, build.iota((size,), 0)))
+        parts = min(size, power_of_two_below(most // count))
+        size //= parts
+        found = best(build.reshape(members, (rows, count * parts, size)))
+    return found
+
+
+def _sorted(packed: Node, fields: list[tuple[int, int]], capabilities: Capabilities) -> Node:
+    """Sort rows. `fields` has the (lowest bit, bits) that are not yet in order, lowest first."""
+    length = packed.shape[1]
+    if length < 2:
+        return packed
+    if length <= short_row(capabilities) or not capabilities.is_gpu:
+        return SortRows()(packed)[0]
+    digit, each = 8 if capabilities.max_shared_bytes >= 8192 else 4, 15
+    # Beside its keys, a thread has counters, and the workgroup a table of digits and its scans.
+    room = (capabilities.max_shared_bytes - (4 << digit) - 256) // (8 * each + 40)
+    limit = 64 if capabilities.emulated else capabilities.max_workgroup_size
+    threads = power_of_two_below(min(room, limit, 1 << digit))
+    for low, bits in fields:
+        if length <= threads * each:
+            (packed,) = RadixPass(low, round_up(bits, 4), threads, each)(packed)
+            continue
+        for at in range(low, low + bits, digit):
+            packed = _radix_pass(packed, RadixPass(at, digit, threads, each))
+    return packed
+
+
+def _radix_pass(packed: Node, how: RadixPass) -> Node:
+    digits = apply("bitwise_and", apply("right_shift", packed, how.low), (1 << how.bits) - 1)
+    ones = build.full(packed.shape, 1, dtypes.int32)
+    (counts,) = Tally(how.tile, 1 << how.bits)(build.cast(digits, dtypes.int32), ones)
+    return how(packed, counts, build.scan(build.swap_axes(counts, 1, 2), "add", 2))[0]

@@ -1,0 +1,35 @@
+"""The routines of `lazyml/ir/totals.py`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lazyml.ir.sizes import ceil_div
+from lazyml.ir.totals import Accumulate, Compact, Tally
+from lazyml.runtime.numpy.conversion import Array
+
+
+def accumulate(how: Accumulate, x: Array, before: Array | None = None) -> list[Array]:
+    combine, result = getattr(np, how.combine), np.empty_like(x)
+    wide = np.float64 if x.dtype == np.float32 else x.dtype
+    for number, start in enumerate(range(0, x.shape[-1], how.block)):
+        block = np.s_[..., start : start + how.block]
+        totals = combine.accumulate(x[block], -1, wide)
+        result[block] = totals if before is None else combine(before[..., number, None], totals)
+    return [result]
+
+
+def compact(how: Compact, flags: Array, ends: Array) -> list[Array]:
+    result = np.zeros(flags.shape, np.int32)
+    for row in np.ndindex(*flags.shape[:-1]):
+        (positions,) = flags[row].nonzero()
+        result[row][: positions.size] = positions
+    return [result]
+
+
+def tally(how: Tally, bins: Array, weights: Array) -> list[Array]:
+    *batch, length = bins.shape
+    result = np.zeros((*batch, ceil_div(length, how.block), how.bins), np.int32)
+    *rows, columns = np.indices(bins.shape, sparse=True)
+    np.add.at(result, (*rows, columns // how.block, bins), weights)
+    return [result]
