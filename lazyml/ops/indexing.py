@@ -160,10 +160,10 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if not x.ndim:
         raise ValueError("nonzero needs a tensor with at least one axis")
-    return tuple(cast(line, dtypes.int64) for line in _coordinates(x))
+    return tuple(cast(line, dtypes.int64) for line in nonzero_int32(x))
 
 
-def _coordinates(x: Tensor) -> list[Tensor]:
+def nonzero_int32(x: Tensor) -> list[Tensor]:
     """`nonzero` in int32. All that does not depend on their number runs before that is read."""
     position, coordinates = zeros(0, dtypes.int32, device=x.device), []
     if x.size:
@@ -258,7 +258,7 @@ def _resolve(x: Tensor, items: list[Any]) -> tuple[Tensor, Selection | None]:
             else:
                 _check_mask(item, x, len(runs))
                 is_tensor = isinstance(item, Tensor)
-                for index in _coordinates(item) if is_tensor else item.nonzero():
+                for index in nonzero_int32(item) if is_tensor else item.nonzero():
                     index_next_axis(index, is_checked=is_tensor)
     view = _slice(x, runs)
     if view is x or view.shape != tuple(shape):

@@ -14,7 +14,7 @@ from lazyml.ops.joining import stack
 from lazyml.ops.movement import flatten, reshape
 from lazyml.ops.promotion import prepare, promoted_dtype
 from lazyml.ops.reduction import sum
-from lazyml.ops.sorting import order_keys, sort
+from lazyml.ops.sorting import differ, key_columns, sort
 from lazyml.tensor.tensor import Tensor
 
 
@@ -45,14 +45,19 @@ def searchsorted(
         raise ValueError(f"searchsorted needs a tensor with one axis, not shape {line.shape}")
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
-    keys = order_keys(line if sorter is None else take(line, sorter))
-    sought, length = order_keys(wanted), len(keys)
+    columns = key_columns(line if sorter is None else take(line, sorter))
+    pairs, length = list(zip(columns, key_columns(wanted), strict=True)), len(columns[0])
     # The answer is built bit by bit, from the highest.
     found = zeros(wanted.shape, dtypes.int32, device=line.device)
     for bit in reversed(range(length.bit_length())):
-        further = minimum(found + (1 << bit), length)
-        key = _at(keys, further - 1)
-        found = where(key < sought if side == "left" else key <= sought, further, found)
+        further, passes = minimum(found + (1 << bit), length), None
+        for keys, sought in reversed(pairs):
+            key = _at(keys, further - 1)
+            if passes is None:
+                passes = key < sought if side == "left" else key <= sought
+            else:
+                passes = where(key == sought, passes, key < sought)
+        found = where(passes, further, found)
     return as_positions(found, length)
 
 
@@ -62,7 +67,7 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     if pool.size:
         line = sort(pool, None)
         nearest = _at(line, minimum(searchsorted(line, wanted), pool.size - 1))
-        found = (order_keys(nearest) == order_keys(wanted)) & ~isnan(wanted)
+        found = ~differ(nearest, wanted) & ~isnan(wanted)
     else:
         found = zeros(wanted.shape, dtypes.bool, device=wanted.device)
     return ~found if invert else found

@@ -9,11 +9,10 @@ from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.creation import zeros
 from lazyml.ops.elementwise import isnan
-from lazyml.ops.indexing import nonzero, scatter, select, take
-from lazyml.ops.movement import flatten, moveaxis, reshape
-from lazyml.ops.padding import pad
+from lazyml.ops.indexing import gather, narrow, nonzero_int32, scatter, select
+from lazyml.ops.movement import flatten, moveaxis, pad_constant, reshape
 from lazyml.ops.reduction import any, scan
-from lazyml.ops.sorting import argsort, lexsort, order_keys
+from lazyml.ops.sorting import argsort, differ, lexsort
 from lazyml.tensor.tensor import Tensor
 
 
@@ -40,27 +39,39 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
-def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
+def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = False) -> Any:
+    """A `UniqueAll` of the slices along an axis, or only its first part."""
     count = x.shape[axis]
     if not count:
-        return UniqueAll(x.copy(), *(zeros(0, dtypes.int64, device=x.device) for _ in range(3)))
-    rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
-    order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
-    ordered = take(rows, order, axis=0)
-    keys = order_keys(ordered)
-    differs = keys[1:] != keys[:-1]
-    if not equal_nan:
-        differs = differs | isnan(ordered[1:])
-    opens = pad(any(differs, axis=1), (1, 0), constant_values=True)
-    (starts,) = nonzero(opens)
-    first = take(order, starts)
+        none = (zeros(0, dtypes.int64, device=x.device) for _ in range(3))
+        return x.copy() if values_only else UniqueAll(x.copy(), *none)
+    rows = x._snapshot()
+    if x.ndim == 1:
+        order = argsort(rows)
+    else:
+        rows = reshape(moveaxis(rows, axis, 0), (count, x.size // count))
+        order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
+    order = cast(order, dtypes.int32)
+    ordered = _taken(rows, order)
+    before, after = narrow(ordered, 0, 0, count - 1), narrow(ordered, 0, 1, count - 1)
+    differs = differ(before, after)
+    if not x.dtype.is_integer:
+        differs = differs & ~(isnan(before) & isnan(after)) if equal_nan else differs | isnan(after)
+    opens = pad_constant(differs if x.ndim == 1 else any(differs, axis=1), [(1, 0)], True)
+    (starts,) = nonzero_int32(opens)
+    first = _taken(order, starts)
+    values = _taken(x, first, axis)
+    if values_only:
+        return values
     groups = scan(cast(opens, dtypes.int32), "add", 0) - 1
     places = zeros(count, dtypes.int32, device=x.device)
-    inverse = scatter(places, select(places, {0: cast(order, dtypes.int32)}, 0), groups, "store")
-    counts = pad(starts[1:], (0, 1), constant_values=count) - starts
-    return UniqueAll(
-        take(x, first, axis=axis), first, cast(inverse, dtypes.int64), cast(counts, dtypes.int64)
-    )
+    inverse = scatter(places, select(places, {0: order}, 0), groups, "store")
+    counts = pad_constant(starts[1:], [(0, 1)], count) - starts
+    return UniqueAll(values, *(cast(part, dtypes.int64) for part in (first, inverse, counts)))
+
+
+def _taken(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    return gather(x, select(x, {axis: positions}, axis))
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:
@@ -71,7 +82,7 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
     Array API standard asks.
     """
     x = as_tensor(x)
-    found = _distinct_slices(flatten(x), 0, equal_nan=False)
+    found: UniqueAll = _distinct_slices(flatten(x), 0, equal_nan=False)
     return found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
 
 
@@ -89,7 +100,8 @@ def unique_inverse(x: TensorLike, /) -> UniqueInverse:
 
 def unique_values(x: TensorLike, /) -> Tensor:
     """The distinct elements in ascending order. Unlike `unique`, it keeps every NaN."""
-    return unique_all(x).values
+    values: Tensor = _distinct_slices(flatten(x), 0, equal_nan=False, values_only=True)
+    return values
 
 
 def unique(
@@ -112,11 +124,11 @@ def unique(
         [[1, 3], [1, 2]]
     """
     x = as_tensor(x)
+    along = (flatten(x), 0, equal_nan) if axis is None else (x, as_axis(axis, x.ndim), False)
+    if not (return_index or return_inverse or return_counts):
+        return _distinct_slices(*along, values_only=True)
+    found = _distinct_slices(*along)
     if axis is None:
-        found = _distinct_slices(flatten(x), 0, equal_nan)
         found = found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
-    else:
-        found = _distinct_slices(x, as_axis(axis, x.ndim), equal_nan=False)
     wanted = (True, return_index, return_inverse, return_counts)
-    results = tuple(result for result, flag in zip(found, wanted, strict=True) if flag)
-    return results if len(results) > 1 else found.values
+    return tuple(result for result, flag in zip(found, wanted, strict=True) if flag)

@@ -6,15 +6,17 @@ dtype. Values are then gathered, which keeps their bits and gives them their gra
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import NamedTuple
 
 from lazyml.ir import dtypes
 from lazyml.ir.node import Op
 from lazyml.ops.arguments import as_axis
+from lazyml.ops.complex_numbers import imag, real
 from lazyml.ops.conversion import TensorLike, as_tensor, bitcast, cast
 from lazyml.ops.creation import as_positions
-from lazyml.ops.elementwise import where
+from lazyml.ops.elementwise import isnan, where
 from lazyml.ops.indexing import gather, select_along
 from lazyml.ops.movement import flatten, moveaxis
 from lazyml.tensor.building import apply
@@ -56,17 +58,41 @@ def order_keys(x: Tensor) -> Tensor:
     return where(magnitude > _INFINITY[x.dtype], 2 * middle - 1, number)
 
 
+def key_columns(x: Tensor) -> list[Tensor]:
+    """The keys that order `x`, the most significant first. Only complex numbers have several.
+
+    As in NumPy, they go by the real part and then the imaginary one, and those with a NaN last.
+    """
+    if not x.dtype.is_complex:
+        return [order_keys(x)]
+    parts = real(x), imag(x)
+    missing = cast(isnan(parts[0]), dtypes.uint8) * 2 + isnan(parts[1])
+    return [missing, *map(order_keys, parts)]
+
+
+def differ(first: Tensor, second: Tensor) -> Tensor:
+    """Whether elements have different places in the sorted order. NaN equals NaN."""
+    pairs = zip(key_columns(first), key_columns(second), strict=True)
+    return functools.reduce(operator.or_, (a != b for a, b in pairs))
+
+
 def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     return gather(x, select_along(x, cast(positions, dtypes.int32), axis))
 
 
 def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     """Where the first `count` elements of the sorted order lie along `axis`, as int32."""
-    keys = order_keys(moveaxis(x._snapshot(), axis, -1))
-    bits = 8 * x.dtype.itemsize
-    keys = keys ^ (1 << bits) - 1 if descending else keys
-    result = apply(Op.SORT, (keys,), (*keys.shape[:-1], count), dtypes.int32, bits)
-    return moveaxis(result, -1, axis)
+    rows, order = moveaxis(x._snapshot(), axis, -1), None
+    columns = key_columns(rows)
+    while columns:
+        keys = columns.pop() if order is None else _pick(columns.pop(), order, x.ndim - 1)
+        bits = 8 * min(keys.dtype.itemsize, x.dtype.itemsize)
+        keys = keys ^ (1 << bits) - 1 if descending else keys
+        shape = rows.shape if columns else (*rows.shape[:-1], count)
+        step = apply(Op.SORT, (keys,), shape, dtypes.int32, bits)
+        order = step if order is None else _pick(order, step, x.ndim - 1)
+    assert order is not None
+    return moveaxis(order, -1, axis)
 
 
 def _along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:

@@ -100,3 +100,21 @@ def test_choice_refuses_what_numpy_refuses():
     for options in ({"p": [0.5, 0.6]}, {"p": [1.0]}, {"p": [-1, 2]}, {"size": 3, "replace": False}):
         with pytest.raises(ValueError):
             lm.random.choice(2, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers_are_ordered_as_in_numpy(rng, dtype):
+    parts = rng.choice([-1, 0, 2, np.nan], (2, 60))
+    z = np.empty(60, dtype)
+    z.real, z.imag = parts
+    order = np.argsort(z, kind="stable")
+    np.testing.assert_array_equal(lm.argsort(z).numpy(), order)
+    for side in ("left", "right"):
+        found = lm.searchsorted(z[order], z, side)
+        np.testing.assert_array_equal(found.numpy(), np.searchsorted(z[order], z, side))
+    np.testing.assert_array_equal(lm.isin(z, z[:9]).numpy(), np.isin(z, z[:9]))
+    for equal_nan in (True, False):
+        found = lm.unique(z, return_counts=True, equal_nan=equal_nan)
+        wanted = np.unique(z, return_counts=True, equal_nan=equal_nan)
+        np.testing.assert_array_equal(found[0].numpy(), wanted[0])
+        np.testing.assert_array_equal(found[1].numpy(), wanted[1])
