@@ -93,6 +93,8 @@ class Graph:
     weights: dict[str, str] = field(default_factory=dict)
     #: The constants that the file lists as initializers, and not as Constant nodes.
     initializers: frozenset[str] = frozenset()
+    #: Those of them that have 2 or 4 bits in the file, and are int8 here.
+    widened: frozenset[str] = frozenset()
 
     def free_names(self) -> list[str]:
         """The names that it reads before defining them."""

@@ -20,6 +20,7 @@ from lazyml.onnx.interpreter import Interpreter
 from lazyml.onnx.operators import OPERATORS
 from lazyml.onnx.patterns import fuse_patterns
 from lazyml.onnx.reader import read_graph
+from lazyml.onnx.repacking import repack
 from lazyml.onnx.specializing import Specializations
 from lazyml.ops.lossless import exactly
 from lazyml.ops.quantization import encodable_format
@@ -35,7 +36,21 @@ _NOT_TRAINED = {
     "DequantizeLinear": (1,),
     "QuantizeLinear": (1,),
     "RotaryEmbedding": (1, 2),
+    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.RotaryEmbedding": (2, 3),
 }
+#: The operators that multiply by their second input.
+_PRODUCTS = (
+    "MatMul",
+    "Gemm",
+    *(f"com.microsoft.{name}" for name in ("Attention", "FusedGemm", "FusedMatMul")),
+)
+#: How the names begin of the operators on quantised weights, whose floats are left alone too.
+_QUANTIZED = tuple(
+    f"com.microsoft.{start}"
+    for start in """Dequantize DynamicQuantize GatherBlock MatMulInteger MatMulNBits QAttention
+    QEmbed QGemm QLinear Quantize""".split()
+)
 
 
 def load(path_or_model: Source, *, device: DeviceLike | None = None) -> Model:
@@ -68,6 +83,9 @@ class Model(Module):
         self._specializations = Specializations(graph)
         self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
         self.register_buffer("_probe", ops.zeros(()), persistent=False)
+        for part in graph.walk():
+            for name, tensor in repack(part).items():
+                self._buffers[self._key(part, name)] = tensor
         structural, untrained = _special_constants(graph)
         for part in graph.walk():
             for name in [name for name in part.constants if name not in structural]:
@@ -81,16 +99,20 @@ class Model(Module):
         is_float = dtypes.as_dtype(array.dtype).is_float
         if array.size <= SMALL and not (is_float and array.ndim and name in graph.initializers):
             return
-        key = name
-        while key in self._parameters or key in self._buffers:  # subgraphs may repeat a name
-            key += "_"
-        graph.weights[name] = key
-        tensor = ops.asarray(graph.constants.pop(name))
+        key, tensor = self._key(graph, name), ops.asarray(graph.constants.pop(name))
         # The tables are written directly, since ONNX's names need not be attribute names.
         if trained and is_float:
             self._parameters[key] = Parameter(tensor)
         else:
             self._buffers[key] = tensor
+
+    def _key(self, graph: Graph, name: str) -> str:
+        """Have the graph look for a value among the module's weights, under the key returned."""
+        key = name
+        while key in self._parameters or key in self._buffers:  # subgraphs may repeat a name
+            key += "_"
+        graph.weights[name] = key
+        return key
 
     def _lookup(self, target: str, kind: type[T]) -> T:
         found = self._parameters.get(target, self._buffers.get(target))
@@ -113,7 +135,7 @@ class Model(Module):
             for part in parts
             for node in part.nodes
             for at, name in enumerate(node.inputs)
-            if (node.op, at) not in (("MatMul", 1), ("Gemm", 1))
+            if at != 1 or node.op not in _PRODUCTS
         }
         weights = {
             key: weight
@@ -217,7 +239,7 @@ def _special_constants(graph: Graph) -> tuple[set[str], set[str]]:
                     passes and node.outputs[0] in structural
                 ):
                     structural.add(name)
-                if at in _NOT_TRAINED.get(node.op, ()):
+                if at in _NOT_TRAINED.get(node.op, ()) or node.op.startswith(_QUANTIZED):
                     untrained.add(name)
     # A shape takes a few numbers. Anything larger is a weight, whatever depends on it.
     return {

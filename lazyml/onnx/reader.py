@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import re
 from collections import Counter
@@ -20,9 +19,14 @@ from lazyml.ir.views import Shape
 from lazyml.onnx.files import external_bytes
 from lazyml.onnx.graph import Graph, Node, Port, UnsupportedError, Value, dtype_of
 from lazyml.onnx.operators import EXPANDED, OPERATORS
+from lazyml.onnx.upgrading import STANDARD_DOMAINS, all_nodes, definition, is_outdated, upgraded
 from lazyml.tensor.realize import Array
 
-OLDEST_OPSET, NEWEST_OPSET = 11, 29
+NEWEST_OPSET = 29
+#: onnxruntime writes these into the standard's domain, whatever the opset.
+_IN_ANY_OPSET = ("LayerNormalization", "SimplifiedLayerNormalization")
+#: Weights of these types are widened to int8, if they are only decoded.
+_NARROW = ("INT4", "UINT4", "INT2", "UINT2")
 _MAX_BODIES = 64
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
@@ -30,7 +34,13 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_ty
 def read_graph(model: onnx.ModelProto, path: Path | None) -> Graph:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
+    obstacles = []
+    try:
+        model = upgraded(model, _opset(model.opset_import))
+    except UnsupportedError as error:
+        obstacles.append(str(error))
     reader = _Reader(model.opset_import, path)
+    reader.lacking.update(obstacles)
     graph = reader.graph(model.graph)
     reader.finish()
     if missing := graph.free_names():
@@ -77,13 +87,20 @@ def _type_proto(dtype: str, shape: Shape) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(element, shape)
 
 
-@functools.cache
-def _definition(op: str, opset: int) -> int:
-    """The opset that introduced the definition which `opset` uses; 0 if there is none."""
-    try:
-        return int(defs.get_schema(op, opset).since_version)
-    except defs.SchemaError:
-        return 0
+def _opset(opsets: Iterable[onnx.OperatorSetIdProto]) -> int:
+    return max((o.version for o in opsets if o.domain in STANDARD_DOMAINS), default=0)
+
+
+def _type_name(tensor: onnx.TensorProto) -> str:
+    return str(onnx.TensorProto.DataType.Name(tensor.data_type))
+
+
+def _only_decoded(graph: onnx.GraphProto) -> set[str]:
+    """The values that nothing reads but to scale them."""
+    readers: dict[bool, set[str]] = {True: set(), False: {x.name for x in graph.output}}
+    for node in all_nodes(graph):
+        readers[node.op_type in ("DequantizeLinear", "GatherBlockQuantized")].update(node.input)
+    return readers[True] - readers[False]
 
 
 class _Reader:
@@ -93,7 +110,7 @@ class _Reader:
         path: Path | None,
         bound: Mapping[str, AttributeProto] | None = None,
     ) -> None:
-        self.opset = max((o.version for o in opsets if o.domain in ("", "ai.onnx")), default=0)
+        self.opset = _opset(opsets)
         self.path = path
         #: In a function's body, the attributes of the node that calls it.
         self.bound = bound or {}
@@ -126,6 +143,12 @@ class _Reader:
             raise ValueError(f"the data of {tensor.name!r} has {len(data)} of {needed} bytes")
         return np.frombuffer(data, dtype.dtype, math.prod(tensor.dims)).reshape(tensor.dims)
 
+    def widened(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = external_bytes(tensor, self.path)
+            tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(tensor).astype(np.int8)
+
     def port(self, value: onnx.ValueInfoProto) -> Port:
         kind = value.type
         if is_optional := kind.HasField("optional_type"):
@@ -147,9 +170,16 @@ class _Reader:
     def graph(self, proto: onnx.GraphProto) -> Graph:
         if proto.sparse_initializer:
             self.lacking["sparse initializers"] = 1
-        constants = {tensor.name: self.array(tensor) for tensor in proto.initializer}
+        narrow = [x for x in proto.initializer if _type_name(x) in _NARROW]
+        widened = {x.name for x in narrow} & _only_decoded(proto) if narrow else set()
+        constants = {
+            tensor.name: self.widened(tensor) if tensor.name in widened else self.array(tensor)
+            for tensor in proto.initializer
+        }
         inputs = [self.port(value) for value in proto.input if value.name not in constants]
-        return self.assemble(proto.node, inputs, list(map(self.port, proto.output)), constants)
+        graph = self.assemble(proto.node, inputs, list(map(self.port, proto.output)), constants)
+        graph.widened = frozenset(widened)
+        return graph
 
     def assemble(
         self,
@@ -190,14 +220,20 @@ class _Reader:
         return value
 
     def node(self, proto: onnx.NodeProto) -> Node:
-        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-        node = Node(op, tuple(proto.input), tuple(proto.output), name=proto.name)
+        op = (
+            proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
+        )
+        inputs = list(proto.input)
+        while "." in op and inputs and not inputs[-1]:  # onnxruntime keeps adding optional ones
+            inputs.pop()
+        node = Node(op, tuple(inputs), tuple(proto.output), name=proto.name)
         resolved = []
         for given in proto.attribute:
             source = self.bound.get(given.ref_attr_name) if given.ref_attr_name else given
             if source is not None:
                 resolved.append((given.name, source))
                 name = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", given.name)
+                name = name.lstrip("_")
                 node.attributes[name] = self.attribute(source)
                 if name in _TYPE_ATTRIBUTES and source.type == AttributeProto.INT:
                     self.dtype(source.i)
@@ -208,19 +244,18 @@ class _Reader:
                 call.attribute[-1].name = name
             node.proto = call.SerializeToString()
         if op != "Constant":
-            node.version = _definition(op, self.opset)
+            node.version = definition(op, self.opset)
             if problem := self.problem(node):
                 self.lacking[problem] += 1
         return node
 
     def problem(self, node: Node) -> str | None:
+        if node.op.startswith("com.microsoft.nchwc."):
+            return "operators for one processor (optimise no further than ORT_ENABLE_EXTENDED)"
         if node.op not in OPERATORS and node.op not in EXPANDED:
             return node.op
-        if not node.version:
+        if not (node.version or "." in node.op or node.op in _IN_ANY_OPSET):
             return f"{node.op} in opset {self.opset}, which does not define it"
-        if node.version < _definition(node.op, OLDEST_OPSET):
-            return (
-                f"{node.op} of opset {self.opset} "
-                f"(onnx.version_converter can bring the model to opset {OLDEST_OPSET})"
-            )
+        if is_outdated(node.op, self.opset):
+            return f"{node.op} of opset {self.opset}"
         return OPERATORS[node.op].problem(node) if node.op in OPERATORS else None

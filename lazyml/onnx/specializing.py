@@ -1,8 +1,8 @@
 """Makes later calls with the same input shapes take less Python than the first.
 
 Half of an exported transformer's nodes are shape arithmetic. The first call notes their results,
-and later calls skip them. If the model reads no data and no gradient is wanted, even the operators
-are skipped: a call copies the pending nodes that an earlier one built.
+and later calls skip them. If the model reads no data, draws nothing and needs no gradient, even the
+operators are skipped: a call copies the pending nodes that an earlier one built.
 """
 
 from __future__ import annotations
@@ -47,7 +47,8 @@ class Specializations:
         for oldest in list(self._known)[: 1 - _MOST]:
             self._known.pop(oldest, None)
         plain = all(isinstance(x, Tensor | np.ndarray) for x in (*inputs, *results))
-        self._known[key] = _Specialization(watcher.remainder(), plain and not watcher.varying)
+        can_copy = plain and not (watcher.varying or watcher.draws)
+        self._known[key] = _Specialization(watcher.remainder(), can_copy)
         return results
 
 
@@ -92,8 +93,11 @@ class _Watcher:
         self._constants = dict(graph.constants)
         #: The values whose shapes, or whose elements on the host, may depend on the data.
         self.varying: set[str] = set()
+        #: A copy of the nodes that draw random numbers would draw the same ones.
+        self.draws = False
 
     def observe(self, node: Node, values: Sequence[Value], results: Sequence[Value]) -> None:
+        self.draws |= node.op in OPERATORS and OPERATORS[node.op].draws(node)
         if self.varying.intersection(node.inputs) or _reads_data(node, values):
             self.varying.update(filter(None, node.outputs))
         elif all(isinstance(result, np.ndarray) for result in results):

@@ -76,11 +76,11 @@ def test_shape_arithmetic_stays_on_the_host(vulkan):
 
 def test_all_that_is_unsupported_is_listed_at_once():
     model = model_of(
-        "(float[2, 2] x) => (float y) { a = other.Odd(x) b = Det(a) y = other.Rare(b) }"
+        "(float[2, 2] x) => (float y) { a = other.Odd(x) b = ImageDecoder(a) y = other.Rare(b) }"
     )
     with pytest.raises(lm.onnx.UnsupportedError) as caught:
         lm.onnx.load(model)
-    assert all(name in str(caught.value) for name in ("Odd", "Det", "Rare"))
+    assert all(name in str(caught.value) for name in ("Odd", "ImageDecoder", "Rare"))
 
 
 @pytest.mark.parametrize(

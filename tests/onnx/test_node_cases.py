@@ -15,7 +15,8 @@ PARTS = 4
 
 
 def wrong(outcomes):
-    return {name: how for name, how in outcomes.items() if how not in ("passed", "unsupported")}
+    fine = ("passed", "random", "unsupported")
+    return {name: how for name, how in outcomes.items() if how not in fine}
 
 
 def test_the_count_holds_on_numpy():

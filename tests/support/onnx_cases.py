@@ -21,6 +21,16 @@ def _plain(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def _draws(case):
+    """Whether it expects NumPy's random numbers, which the standard asks of nobody."""
+    (inputs, _), *_ = case.data_sets
+    return any(
+        node.op_type.startswith(("Bernoulli", "Random"))
+        or (node.op_type == "Dropout" and len(inputs) == 3 and all(inputs[1:]))
+        for node in case.model.graph.node
+    )
+
+
 def _compare(result, expected, case):
     if isinstance(expected, list):
         for pair in zip(result, expected, strict=True):
@@ -30,6 +40,8 @@ def _compare(result, expected, case):
     else:
         expected = np.asarray(_plain(expected))
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        if _draws(case):
+            return
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(result, expected)
             return
@@ -39,7 +51,7 @@ def _compare(result, expected, case):
 
 
 def outcome(case, calls=1):
-    """One of "passed" and "unsupported", or what went wrong."""
+    """Either "passed", "unsupported", "random" (shapes and dtypes agree), or what went wrong."""
     try:
         prepared = lm.onnx.backend.prepare(case.model)
         for inputs, expected in list(case.data_sets) * calls:
@@ -48,4 +60,4 @@ def outcome(case, calls=1):
         return "unsupported"
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())}"
-    return "passed"
+    return "random" if _draws(case) else "passed"

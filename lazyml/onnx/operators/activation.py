@@ -6,14 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from lazyml import ops
-from lazyml.ir import dtypes
 from lazyml.nn import functional as F
 from lazyml.nn.functional.operands import widened
-from lazyml.onnx.graph import Node, UnsupportedError
-from lazyml.onnx.operators.table import (
-    Static,
-    operator,
-)
+from lazyml.onnx.graph import Node
+from lazyml.onnx.operators.table import operator
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
@@ -121,12 +117,3 @@ def _along_rows(
 def softmax(x: Tensor, *, axis: int | None = None, node: Node) -> Tensor:
     functions: dict[str, Any] = {"Softmax": F.softmax, "LogSoftmax": exact_log_softmax}
     return _along_rows(functions.get(node.op, _hardmax), x, axis, node.version)
-
-
-@operator("Dropout")
-def dropout(
-    x: Tensor, ratio: Static = None, training_mode: Static = None, *, seed: int | None = None
-) -> tuple[Tensor, Tensor]:
-    if training_mode is not None and training_mode and (ratio is None or ratio):
-        raise UnsupportedError("unsupported: Dropout in training mode, as it draws random numbers")
-    return x, ops.ones(x.shape, dtypes.bool)

@@ -14,12 +14,16 @@ from lazyml.onnx.operators.table import (
 from lazyml.tensor.tensor import Tensor
 
 
-def _heads(x: Tensor, count: int | None) -> Tensor:
+def split_heads(x: Tensor, count: int | None) -> Tensor:
     if x.ndim == 4:
         return x
     if not count:
         raise ValueError("inputs with three axes need q_num_heads and kv_num_heads")
     return x.reshape(*x.shape[:2], count, x.shape[2] // count).swapaxes(1, 2)
+
+
+def joined_heads(x: Tensor) -> Tensor:
+    return x.swapaxes(1, 2).flatten(2)
 
 
 @operator("Attention")
@@ -44,8 +48,8 @@ def attention(
     node: Node,
 ) -> Any:
     """Use the attention kernel, or for options that it lacks, the standard's own definition."""
-    heads = _heads(query, q_num_heads)
-    key, value, past = _heads(key, kv_num_heads), _heads(value, kv_num_heads), 0
+    heads = split_heads(query, q_num_heads)
+    key, value, past = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads), 0
     if past_key is not None and past_value is not None:
         key, value = ops.concat([past_key, key], 2), ops.concat([past_value, value], 2)
         past = past_key.shape[2]
@@ -69,4 +73,4 @@ def attention(
         enable_gqa=True,
         query_offset=past if is_causal else None,
     )
-    return (result if query.ndim == 4 else result.swapaxes(1, 2).flatten(2)), key, value
+    return (result if query.ndim == 4 else joined_heads(result)), key, value

@@ -52,6 +52,26 @@ def _padding(
     return tuple(zip(amounts[: len(spatial)], amounts[len(spatial) :], strict=True))
 
 
+class WindowGrid(NamedTuple):
+    """How windows lie in an image whose spatial axes start at 1."""
+
+    windows: tuple[Window, ...]
+    padding: Pairs
+    #: How many fit along each axis.
+    positions: Shape
+
+
+def window_grid(
+    spatial: Shape, window: Sequence[int], strides: Sizes, dilations: Sizes, pads: Sizes
+) -> WindowGrid:
+    stride, dilation = _ones(strides, len(window)), _ones(dilations, len(window))
+    padding = _padding(spatial, _reaches(window, dilation), stride, pads, "NOTSET")
+    how = Convolution(stride, padding, dilation, 1)
+    positions = convolution.result_shape((1, *spatial, 1), (1, 1, *window), how)[1:-1]
+    windows = (Window(at + 1, n, stride[at], dilation[at]) for at, n in enumerate(window))
+    return WindowGrid(tuple(windows), padding, positions)
+
+
 def _finished(image: Tensor, bias: Tensor | None) -> Tensor:
     return ops.moveaxis(image if bias is None else image + cast(bias, image.dtype), -1, 1)
 

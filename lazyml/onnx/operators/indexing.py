@@ -16,6 +16,8 @@ from lazyml.ops.creation import iota
 from lazyml.ops.indexing import Selection, as_index, gather, scatter, select, select_along
 from lazyml.tensor.tensor import Tensor
 
+_COMBINES = {"none": "set", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+
 
 @operator("Gather")
 def take(x: Tensor, indices: Value, *, axis: int = 0) -> Tensor:
@@ -58,13 +60,12 @@ def _scattered(x: Tensor, selection: Selection, updates: Tensor, reduction: str)
     updates = cast(updates, x.dtype)
     if reduction == "sub":
         return scatter(x, selection, 0 - updates, "add")
-    combines = {"none": "set", "add": "add", "max": "maximum", "min": "minimum"}
-    return scatter(x, selection, updates, choose("reduction", reduction, combines))
+    return scatter(x, selection, updates, _COMBINES[reduction])
 
 
 def _refuses(node: Node) -> str | None:
     reduction = node.attributes.get("reduction", "none")
-    known = reduction in ("none", "add", "sub", "max", "min")
+    known = reduction in (*_COMBINES, "sub")
     return None if known else f"{node.op} with reduction={reduction}"
 
 

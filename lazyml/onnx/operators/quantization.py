@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.onnx.graph import dtype_of
@@ -22,7 +20,7 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
         return values.reshape(())
     axis = as_axis(axis, x.ndim)
     if block_size:
-        return ops.take(values, np.arange(x.shape[axis]) // block_size, axis)
+        return ops.repeat(values, block_size, axis)[(*[slice(None)] * axis, slice(x.shape[axis]))]
     return values.reshape(-1, *[1] * (x.ndim - axis - 1))
 
 
@@ -31,7 +29,7 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int, block_size: int = 0) -> 
     return wide if zero is None else wide - _spread(zero, x, axis, block_size)
 
 
-def _saturated(steps: Tensor, zero: Tensor | int, dtype: dtypes.DType) -> Tensor:
+def saturated(steps: Tensor, zero: Tensor | int, dtype: dtypes.DType) -> Tensor:
     whole = cast(ops.rint(steps), dtypes.float32) + zero
     return cast(whole.clip(dtype.lowest, dtype.highest), dtype)
 
@@ -51,7 +49,7 @@ def quantize(
     dtype = dtype_of(output_dtype) if output_dtype else dtypes.uint8 if zero is None else zero.dtype
     working = dtype_of(precision) if precision else scale.dtype
     steps = cast(x, working) / cast(_spread(scale, x, axis, block_size), working)
-    return _saturated(steps, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
+    return saturated(steps, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
 @operator("DequantizeLinear")
@@ -97,7 +95,7 @@ def matmul_quantized(
     zero: Tensor,
 ) -> Tensor:
     factor = cast(_per_row(a_scale), dtypes.float32) * b_scale / _per_row(scale)
-    return _saturated(matmul_integer(a, b, a_zero, b_zero) * factor, _per_row(zero), zero.dtype)
+    return saturated(matmul_integer(a, b, a_zero, b_zero) * factor, _per_row(zero), zero.dtype)
 
 
 @operator("ConvInteger")
@@ -125,4 +123,4 @@ def convolve_quantized(
     **geometry: Any,
 ) -> Tensor:
     sums = convolve(_centred(x, x_zero, 1), _centred(weight, weight_zero, 0), bias, **geometry)
-    return _saturated(sums * _spread(x_scale * weight_scale / scale, sums, 1), zero, zero.dtype)
+    return saturated(sums * _spread(x_scale * weight_scale / scale, sums, 1), zero, zero.dtype)

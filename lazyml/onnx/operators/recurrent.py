@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "T
 class _Cell(NamedTuple):
     """One direction of a layer. Its methods map projected inputs and a state to the next state."""
 
+    linear: Callable[[Tensor, Tensor, Tensor], Tensor]
     weight: Tensor
     bias: Tensor
     peepholes: Tensor | None
@@ -41,20 +43,20 @@ class _Cell(NamedTuple):
         return self.functions[number](x if self.clip is None else x.clip(-self.clip, self.clip))
 
     def rnn(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
-        return [self.activate(0, x + F.linear(hidden, self.weight, self.bias))]
+        return [self.activate(0, x + self.linear(hidden, self.weight, self.bias))]
 
     def gru(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
         cut = 2 * hidden.shape[-1]
-        gates = x[:, :cut] + F.linear(hidden, self.weight[:cut], self.bias[:cut])
+        gates = x[:, :cut] + self.linear(hidden, self.weight[:cut], self.bias[:cut])
         update, reset = ops.split(self.activate(0, gates), 2, -1)
         if self.linear_before_reset:
-            recalled = reset * F.linear(hidden, self.weight[cut:], self.bias[cut:])
+            recalled = reset * self.linear(hidden, self.weight[cut:], self.bias[cut:])
         else:
-            recalled = F.linear(reset * hidden, self.weight[cut:], self.bias[cut:])
+            recalled = self.linear(reset * hidden, self.weight[cut:], self.bias[cut:])
         return [(1 - update) * self.activate(1, x[:, cut:] + recalled) + update * hidden]
 
     def lstm(self, x: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
-        *gates, candidate = ops.split(x + F.linear(hidden, self.weight, self.bias), 4, -1)
+        *gates, candidate = ops.split(x + self.linear(hidden, self.weight, self.bias), 4, -1)
 
         def gate(number: int, memory: Tensor) -> Tensor:
             if self.peepholes is None:
@@ -67,7 +69,7 @@ class _Cell(NamedTuple):
         return [gate(1, memory) * self.functions[2](memory), memory]
 
 
-def _refuses(node: Node) -> str | None:
+def refuses_activations(node: Node) -> str | None:
     others = sorted(set(node.attributes.get("activations", ())).difference(_ACTIVATIONS))
     return f"{node.op} with the activation {', '.join(others)}" if others else None
 
@@ -89,7 +91,7 @@ def _sweep(
     return [ops.stack(outputs), *state]
 
 
-@operator(*_DEFAULTS, refuses=_refuses)
+@operator(*_DEFAULTS, refuses=refuses_activations)
 def recurrent(
     x: Tensor,
     input_weight: Tensor,
@@ -108,7 +110,9 @@ def recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
     node: Node,
+    _linear: Callable[..., Tensor] = lambda way, number, *operands: F.linear(*operands),
 ) -> tuple[Tensor, ...]:
+    """`_linear` is told the direction, and whether the weight is the first or the second."""
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     backwards, count = choose("direction", direction, ways), len(_DEFAULTS[node.op])
     functions = [_ACTIVATIONS[name] for name in activations or _DEFAULTS[node.op] * 2]
@@ -126,6 +130,7 @@ def recurrent(
     for way, backward in enumerate(backwards):
         input_bias, hidden_bias = ops.split(bias[way], 2)
         cell = _Cell(
+            functools.partial(_linear, way, 1),
             hidden_weight[way],
             hidden_bias,
             None if peepholes is None else peepholes[way],
@@ -134,7 +139,7 @@ def recurrent(
             bool(linear_before_reset),
             bool(input_forget),
         )
-        inputs = F.linear(turned(x) if backward else x, input_weight[way], input_bias)
+        inputs = _linear(way, 0, turned(x) if backward else x, input_weight[way], input_bias)
         step = getattr(cell, node.op.lower())
         outputs, *state = _sweep(step, inputs, [start[way] for start in initial], lengths)
         results.append((turned(outputs) if backward else outputs, *state))

@@ -23,6 +23,9 @@ from lazyml.ops.conversion import cast
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 
+#: The positions along one axis that each sample mixes, and their weights.
+Taps = list[tuple[Tensor, Tensor]]
+
 
 def _cubic(distance: Any, a: float, where: Callable[..., Any]) -> Any:
     """Keys' kernel, for a distance of 0 to 2."""
@@ -116,7 +119,8 @@ def resize(
         if crops:
             outside = outside | ((sources < 0) | (sources > extent - 1)).reshape(line)
         if is_cubic is None:
-            nearest = choose("nearest_mode", nearest_mode, _NEAREST)(sources)
+            roundings = _NEAREST | {"simple": np.ceil if scale < 1 else np.floor}
+            nearest = choose("nearest_mode", nearest_mode, roundings)(sources)
             x = ops.take(x, nearest.clip(0, extent - 1).astype(np.int64), axis)
             continue
         positions, weights = _taps(
@@ -139,11 +143,34 @@ def _reflected(at: Tensor, low: float, high: float) -> Tensor:
     return low + span - abs((at - low) % (2 * span) - span) if span else at * 0
 
 
-def _grid_taps(
-    at: Tensor, extent: int, mode: str, padding: str, corners: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """The positions along one axis that each sample mixes, and their weights."""
+def linear_taps(at: Tensor) -> Taps:
+    low = ops.floor(at)
+    return [(low, low + 1 - at), (low + 1, at - low)]
 
+
+def within(taps: Taps, extent: int) -> Taps:
+    """With positions that are indices into an axis. What lay outside it has no weight."""
+    return [
+        (
+            cast(place.clip(0, extent - 1), dtypes.int32),
+            ops.where((place >= 0) & (place < extent), weight, 0),
+        )
+        for place, weight in taps
+    ]
+
+
+def interpolated(x: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """(N, C, samples) of an image, given taps of shape (N, 1, 1, samples) for each spatial axis."""
+    # The taps of all axes are combined along axis 2.
+    positions, weights = ops.zeros_like(axes[0][0][0]), ops.ones_like(axes[0][0][1])
+    for taps, extent in zip(axes, x.shape[2:], strict=True):
+        positions = ops.concat([positions * extent + place for place, _ in taps], 2)
+        weights = ops.concat([weights * weight for _, weight in taps], 2)
+    samples = ops.take_along_axis(x.flatten(2)[:, :, None], positions)
+    return cast(ops.where(weights == 0, 0, samples * weights).sum(2), x.dtype)
+
+
+def _grid_taps(at: Tensor, extent: int, mode: str, padding: str, corners: bool) -> Taps:
     def inside(at: Tensor) -> Tensor:
         if padding == "reflection":
             at = _reflected(at, *((0, extent - 1) if corners else (-0.5, extent - 0.5)))
@@ -154,17 +181,10 @@ def _grid_taps(
         places = [ops.floor(at) + step for step in (-1, 0, 1, 2)]
         taps = [(inside(place), _cubic(abs(at - place), -0.75, ops.where)) for place in places]
     elif mode == "linear":
-        low = ops.floor(at := inside(at))
-        taps = [(low, low + 1 - at), (low + 1, at - low)]
+        taps = linear_taps(inside(at))
     else:
         taps = [(ops.rint(inside(at)), ops.ones_like(at))]
-    return [
-        (
-            cast(place.clip(0, extent - 1), dtypes.int32),
-            ops.where((place >= 0) & (place < extent), weight, 0),
-        )
-        for place, weight in taps
-    ]
+    return within(taps, extent)
 
 
 @operator("GridSample")
@@ -182,12 +202,8 @@ def grid_sample(
     if (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, len(x), x.ndim - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
     points, _ = widened(grid.reshape(len(x), 1, 1, math.prod(grid.shape[1:-1]), x.ndim - 2))
-    # The taps of all axes are combined along axis 2.
-    positions, weights = ops.zeros_like(points[..., 0], dtypes.int32), ops.ones_like(points[..., 0])
-    for number, extent in enumerate(x.shape[2:]):
-        taps = _grid_taps(points[..., -1 - number], extent, mode, padding_mode, bool(align_corners))
-        positions = ops.concat([positions * extent + place for place, _ in taps], 2)
-        weights = ops.concat([weights * weight for _, weight in taps], 2)
-    samples = ops.take_along_axis(x.flatten(2)[:, :, None], positions)
-    result = ops.where(weights == 0, 0, samples * weights).sum(2)
-    return cast(result, x.dtype).reshape(*x.shape[:2], *grid.shape[1:-1])
+    taps = [
+        _grid_taps(points[..., -1 - number], extent, mode, padding_mode, bool(align_corners))
+        for number, extent in enumerate(x.shape[2:])
+    ]
+    return interpolated(x, taps).reshape(*x.shape[:2], *grid.shape[1:-1])

@@ -54,8 +54,13 @@ def integer(value: Static) -> int:
 
 class Operator:
     def __init__(
-        self, function: Callable[..., Any], refuses: Refusal | None, sized_by_data: bool
+        self,
+        function: Callable[..., Any],
+        refuses: Refusal | None,
+        sized_by_data: bool,
+        draws: Callable[[Node], bool],
     ) -> None:
+        self.draws = draws
         self.function, self._refuses, self.sized_by_data = function, refuses, sized_by_data
         self._signature = inspect.signature(function)
         kinds: dict[str, Kind] = {"Static": "static", "Value": "value"}
@@ -75,11 +80,13 @@ class Operator:
         unknown = sorted(set(node.attributes).difference(self._signature.parameters))
         if unknown and not self._takes_any:
             return f"{node.op} with {', '.join(unknown)}"
+        if self._refuses and (refusal := self._refuses(node)):
+            return refusal
         try:
             self._signature.bind(*node.inputs, **node.attributes, **self._extras(node))
         except TypeError as error:
             raise ValueError(f"the {node.op} node {node.name!r} is malformed: {error}") from None
-        return self._refuses(node) if self._refuses else None
+        return None
 
     def _extras(self, node: Node) -> dict[str, Node]:
         return {"node": node} if self._wants_node else {}
@@ -115,16 +122,20 @@ EXPANDED = frozenset(
 
 
 def operator(
-    *names: str, refuses: Refusal | None = None, sized_by_data: bool = False
+    *names: str,
+    refuses: Refusal | None = None,
+    sized_by_data: bool = False,
+    draws: Callable[[Node], bool] = lambda node: False,
 ) -> Callable[[F], F]:
     """Enter a function in the table.
 
     `refuses` names, at load, a use that it does not support. `sized_by_data` says that the shape of
-    a result depends on the elements of an input that is not `Static`.
+    a result depends on the elements of an input that is not `Static`. `draws` tells whether a node
+    may draw random numbers.
     """
 
     def enter(function: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, refuses, sized_by_data)))
+        OPERATORS.update(dict.fromkeys(names, Operator(function, refuses, sized_by_data, draws)))
         return function
 
     return enter

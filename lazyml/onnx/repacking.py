@@ -1,0 +1,122 @@
+"""Moves the weights that a file has quantised in blocks into lazyml's block formats.
+
+A weight moves only if a format holds each of its values exactly. Then the products that read it
+have kernels of their own. Any other stays as the file has it, and its operator decodes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from lazyml.ir import dtypes
+from lazyml.ir.blocks import FORMATS, Fields
+from lazyml.onnx.graph import Graph, Node
+from lazyml.onnx.operators.microsoft.packed import Blocks, matrix_blocks, table_blocks
+from lazyml.runtime.registry import get_device
+from lazyml.tensor.quantized import from_fields
+from lazyml.tensor.realize import Array
+from lazyml.tensor.tensor import Tensor
+
+#: The formats that have only a scale for each 32 elements, smallest first.
+_CANDIDATES = [FORMATS[name] for name in ("Q4_0", "Q5_0", "Q8_0")]
+_SIZE = 32
+
+
+def _standard_blocks(
+    codes: Array,
+    scales: Array,
+    zeros: Array | None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    **_: Any,
+) -> Blocks:
+    return Blocks(codes, scales, 0 if zeros is None else zeros, axis, block_size)
+
+
+#: Where an operator has its codes, scales and zero points, and how to read them.
+_LAYOUTS: dict[str, tuple[tuple[int, ...], Callable[..., Blocks]]] = {
+    "com.microsoft.GatherBlockQuantized": ((0, 2, 3), table_blocks),
+    "com.microsoft.MatMulNBits": ((1, 2, 3), matrix_blocks),
+    "DequantizeLinear": ((0, 1, 2), _standard_blocks),
+}
+
+
+def repack(graph: Graph) -> dict[str, Tensor]:
+    """Have nodes read quantised tensors in place of constants, and give the tensors by name."""
+    tensors: dict[str, Tensor] = {}
+    names: dict[Hashable, str] = {}
+    replaced: set[str] = set()
+    for node in graph.nodes:
+        if not _is_candidate(node, graph):
+            continue
+        places, read = _LAYOUTS[node.op]
+        stored = [(*node.inputs, "", "")[at] for at in places]
+        arrays = [graph.constants.get(name) for name in stored]
+        if any(x is None or not x.size for x, name in zip(arrays, stored, strict=True) if name):
+            continue
+        blocks = read(*arrays, **node.attributes)
+        turned = blocks.axis in (0, -2)
+        if turned and node.op != "DequantizeLinear":
+            continue
+        if (key := (*stored, blocks.codes.shape, turned)) not in names:
+            if (tensor := _tensor(blocks)) is None:
+                continue
+            names[key] = f"{stored[0]}.{tensor.quantization}"
+            while names[key] in tensors or names[key] in graph.constants:
+                names[key] += "_"
+            tensors[names[key]] = tensor
+        _redirect(node, names[key], places, turned)
+        replaced.update(filter(None, stored))
+    graph.prune()
+    for node in graph.nodes:
+        replaced.difference_update(node.reads)
+    for name in replaced.difference(port.name for port in graph.outputs):
+        del graph.constants[name]
+    return tensors
+
+
+def _is_candidate(node: Node, graph: Graph) -> bool:
+    if node.op == "DequantizeLinear":
+        return node.inputs[0] in graph.widened and not node.attributes.get("output_dtype")
+    return node.op in _LAYOUTS and not any(node.inputs[4:5])  # the blocks of columns, in any order
+
+
+def _redirect(node: Node, name: str, places: tuple[int, ...], turned: bool) -> None:
+    if node.op == "DequantizeLinear":
+        node.op, node.inputs, node.attributes = "Transpose" if turned else "Identity", (name,), {}
+    else:
+        changed = dict(zip(places, (name, "", ""), strict=True))
+        node.inputs = tuple(changed.get(at, own) for at, own in enumerate(node.inputs))
+
+
+def _tensor(blocks: Blocks) -> Tensor | None:
+    """A matrix whose rows run along the blocks, if it fits a format."""
+    codes, scales, zeros, axis, size = blocks
+    if not (size and size % _SIZE == 0 and codes.ndim == scales.ndim == 2):
+        return None
+    zeros = np.broadcast_to(zeros, scales.shape)
+    codes, scales, zeros = (np.moveaxis(x, axis, 1) for x in (codes, scales, zeros))
+    with np.errstate(over="ignore"):
+        halves = scales.astype(np.float16)
+    if (
+        codes.shape[1] % _SIZE
+        or codes.itemsize > 1
+        or scales.itemsize > 4
+        or zeros.dtype.kind not in "iu"
+        or not np.array_equal(halves, scales)
+    ):
+        return None
+    owners = np.arange(codes.shape[1] // _SIZE) // (size // _SIZE)
+    steps = codes.reshape(len(codes), -1, _SIZE) - zeros.astype(np.int16)[:, owners, None]
+    reach = max(-int(steps.min()), int(steps.max()) + 1)
+    if (format := next((x for x in _CANDIDATES if reach <= x.zero), None)) is None:
+        return None
+    whole = (steps + format.zero).astype(np.uint8, order="C")
+    fields: Fields = {"low": whole, "scale": halves[:, owners].view(np.uint16)}
+    if format.name == "Q5_0":
+        fields |= {"low": whole & 15, "high": whole >> 4}
+    return from_fields(format, fields, codes.shape, dtypes.as_dtype(scales.dtype), get_device())

@@ -1,0 +1,109 @@
+"""Weights of a few bits: their values, and that they stay packed."""
+
+import copy
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import lazyml as lm
+from tests.support.onnx_peer import (
+    assert_agrees,
+    assert_close,
+    assert_model_agrees,
+    one_node,
+    ours,
+    session,
+)
+
+MS = "com.microsoft."
+
+
+def scales_of(floats, *shape, exact):
+    scales = floats(*shape) / 50
+    return scales.astype(np.float16).astype(np.float32) if exact else scales
+
+
+def product(floats, codes, bits=4, size=32, k=128, zeros=None, exact=True, **attributes):
+    n, blocks = 6, -(-k // size)
+    points = {"packed": codes(n, -(-blocks * bits // 8)), "real": floats(n, blocks) + 8, None: None}
+    weight = [codes(n, blocks, size * bits // 8), scales_of(floats, n, blocks, exact=exact)]
+    inputs = [floats(2, 3, k), *weight, points[zeros], attributes.pop("groups", None), floats(n)]
+    attributes |= {"K": k, "N": n, "bits": bits, "block_size": size}
+    return one_node(MS + "MatMulNBits", inputs, constant=range(1, 6), **attributes)
+
+
+def formats(model):
+    return {x.quantization for x in lm.onnx.load(model).state_dict().values()} - {None}
+
+
+@pytest.mark.parametrize(
+    ("options", "format"),
+    [
+        ({}, "Q4_0"),
+        ({"size": 128, "k": 160}, "Q4_0"),
+        ({"bits": 2, "zeros": "packed"}, "Q4_0"),
+        ({"zeros": "packed", "k": 96}, "Q5_0"),
+        ({"bits": 8}, "Q8_0"),
+        ({"bits": 8, "zeros": "packed"}, None),
+        ({"exact": False, "zeros": "packed", "k": 96}, None),
+        ({"size": 16}, None),
+        ({"k": 70}, None),
+        ({"zeros": "real"}, None),
+        ({"groups": np.int32(np.arange(128) % 4)}, None),
+    ],
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else value,
+)
+def test_a_weight_takes_the_format_that_holds_it_exactly(floats, codes, options, format):
+    model, feed = product(floats, codes, **options)
+    assert formats(model) == {format} - {None}
+    assert_model_agrees(model, feed, atol=1e-5 * (8 if options.get("bits") == 8 else 1))
+
+
+def test_a_column_takes_the_zero_point_of_the_block_that_it_names(floats, codes):
+    """onnxruntime ignores the zero points here, so it is given the columns in order."""
+    model, feed = product(floats, codes, zeros="packed", groups=np.int32(np.arange(128) // 32))
+    results = ours(model, feed)
+    model.graph.node[0].input[4] = ""
+    assert_close(results, session(model).run(None, feed))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_product_runs_on_devices_again_and_again(device, floats, codes, exact):
+    model, feed = product(floats, codes, zeros="packed", exact=exact)
+    assert_model_agrees(model, feed)
+    module = copy.deepcopy(lm.onnx.load(model))
+    assert [name for name, _ in module.named_parameters()] == []
+    for _ in range(3):
+        assert_close([module(**feed)[0].numpy()], ours(model, feed))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_rows_are_gathered_from_a_packed_table(floats, codes, exact, dtype, has_zeros):
+    per_byte = 2 if dtype is np.uint8 else 1
+    table, zeros = (codes(5, n // per_byte).astype(dtype) for n in (64, 2))
+    inputs = [table, [[4, -1, 5], [0, -6, 2]], scales_of(floats, 5, 2, exact=exact)]
+    inputs += [zeros] * has_zeros
+    options = {"block_size": 32, "constant": [0, 2, 3][: 2 + has_zeros]}
+    model, feed = one_node(MS + "GatherBlockQuantized", inputs, **options)
+    assert bool(formats(model)) == exact
+    assert_model_agrees(model, feed)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_standards_four_bit_weights_are_decoded(floats, codes, axis, exact):
+    shape = (2, 64) if axis == 0 else (64, 2)
+    weight, zeros = (codes(*size).astype(ml_dtypes.uint4) for size in ((64, 64), shape))
+    inputs = [weight, scales_of(floats, *shape, exact=exact), zeros]
+    options = {"axis": axis, "block_size": 32, "constant": range(3)}
+    assert bool(formats(one_node("DequantizeLinear", inputs, **options)[0])) == exact
+    assert_agrees("DequantizeLinear", inputs, **options)
+
+
+def test_four_bit_results_are_still_refused(floats):
+    inputs = [floats(4), np.float32(0.1), np.zeros((), ml_dtypes.int4)]
+    with pytest.raises(lm.onnx.UnsupportedError, match="INT4"):
+        lm.onnx.load(one_node("QuantizeLinear", inputs, constant=[1, 2])[0])
