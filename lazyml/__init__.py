@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 if os.path.isfile(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.join(__path__[0], os.pardir))
 
-from lazyml import autograd, linalg, old_pickles, ops, random
+from lazyml import autograd, fft, linalg, old_pickles, ops, random
 from lazyml.ambient import enable_grad, is_grad_enabled, no_grad
 from lazyml.autograd.checking import gradcheck
 from lazyml.autograd.transforms import grad, value_and_grad
@@ -107,6 +107,7 @@ __all__ = [
     "devices",
     "empty_cache",
     "enable_grad",
+    "fft",
     "fixed",
     "float16",
     "float32",

@@ -54,6 +54,13 @@ def test_a_small_gpt_learns_a_text(example, tmp_path):
     assert any(name.endswith("wte.weight") for name in lm.load(tmp_path / "weights"))
 
 
+def test_turbulence_loses_only_the_energy_that_viscosity_takes(example, tmp_path):
+    output = example("turbulence", *"--size 48 --time 2 --viscosity 0.002".split())
+    lost, dissipated, enstrophy_lost = map(float, re.findall(r"([\d.]+)%", output))
+    assert lost == pytest.approx(dissipated, rel=1e-3)
+    assert 1 < lost < enstrophy_lost and (tmp_path / "turbulence.png").is_file()
+
+
 def test_the_digits_models_accuracy_is_tabled_in_each_format(example):
     output = example("number_formats", backend="numpy")
     rows = [line.replace("%", "").split() for line in output.splitlines()[2:]]

@@ -81,6 +81,8 @@ _SMALLER = {
     "generic-matvec-*": _Smaller(splits=True),
     "matvec*-nn-*": _Smaller(_fewer(64, axis=1)),
     "sum-columns-*": _Smaller(_fewer(64, axis=1)),
+    "fft-columns-*": _Smaller(_fewer(9, axis=1)),
+    "fft-*": _Smaller(_fewer(5)),
     "*": _Smaller(_fewer(64)),
 }
 

@@ -53,6 +53,11 @@ WORK = {
         lm.flatnonzero(given(4200) > 0),
         lm.bincount((given(16_400) > 0).astype(lm.int32)),
     ],
+    "fourier": lambda: [
+        lm.fft.rfft(given(3, 60)),
+        lm.fft.irfft2(given(1100, 3), (1100, 3)),
+        lm.fft.fft(given(37, 4)),
+    ],
     "narrow": lambda: [
         given(7, 3).astype(lm.int8) + 1,
         given(5) > 0,

@@ -69,6 +69,8 @@ ARRAY_ROWS = {
         ("A6", "bincount, 2^24 into 4,096", 0.8, "arrays.bincount"),
         ("A7", "Ten steps of a five-point stencil, 4096^2", 3, "arrays.stencil"),
         ("A8", "Matmul 4096^3 f64", 0.3, "arrays.matmul"),
+        ("A9a", "FFT of 4,096 rows of 4,096 complex64", 0.5, "arrays_fft.rows"),
+        ("A9b", "2-D FFT of 4096^2 complex64", 0.5, "arrays_fft.plane"),
     ]
 }
 

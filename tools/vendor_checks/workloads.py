@@ -13,6 +13,7 @@ import lazyml.nn.functional as F
 from lazyml.ir.blocks import FORMATS, BlockFormat
 from lazyml.ir.dtypes import DType
 from lazyml.models import GPT2, GPT2Config
+from lazyml.ops.complex_numbers import as_pairs
 
 Tensors = Iterable[lm.Tensor]
 
@@ -175,6 +176,12 @@ def _training(dtype: DType) -> Tensors:
     return [loss]
 
 
+def _fourier(
+    dtype: DType, function: Callable[..., lm.Tensor], shape: Sequence[int], axis: int = 1
+) -> Tensors:
+    return [as_pairs(function(_given(dtype, *shape), axis=axis))]
+
+
 def _workloads() -> Iterator[tuple[str, Workload]]:
     def case(
         name: str, function: Callable[..., Tensors], dtype: DType, *arguments: Any, **options: Any
@@ -256,6 +263,11 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
         ("sort-long", lm.argsort, (50257,)),
     ):
         yield case(name, _of_matrix, single, function, *shape)
+
+    yield case("fft-rows", _fourier, single, lm.fft.fft, (512, 8192))
+    yield case("fft-rows", _fourier, lm.float64, lm.fft.rfft, (4096, 1000))
+    yield case("fft-columns", _fourier, single, lm.fft.ifft, (1024, 4096), axis=0)
+    yield case("fft-prime-factor", _fourier, single, lm.fft.ihfft, (8192, 31 * 16))
 
     yield case("gpt2", _training, lm.bfloat16)
 

@@ -9,9 +9,10 @@ import math
 
 from lazyml.ir import build, dtypes, views
 from lazyml.ir.capabilities import Capabilities
+from lazyml.ir.fourier import Fourier
 from lazyml.ir.index import strides_of
 from lazyml.ir.node import Addressing, Node, Op
-from lazyml.schedule.rewrites import attention, convolution, exact_sums, grouped
+from lazyml.schedule.rewrites import attention, convolution, exact_sums, fourier, grouped
 from lazyml.schedule.rewrites.narrowing import narrow_to_int32
 from lazyml.schedule.rewrites.sorting import sorted_positions
 
@@ -38,6 +39,8 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
             return sorted_positions(node.inputs[0], node.shape[-1], node.arg, capabilities)
         case Op.UPDATE if capabilities.parallel and _is_stencil(node):
             return _as_choice(node)
+        case Op.RESULT if isinstance(node.inputs[0].arg, Fourier):
+            return fourier.in_passes(node, capabilities)
         case Op.CONCAT:
             most = capabilities.max_bindings - 2
             return (
