@@ -19,6 +19,7 @@ from lazyml.codegen.kernel_ir.types import Memory, register_dtype
 from lazyml.ir import build, dtypes, index
 from lazyml.ir.index import ZERO, Index, ravel, unravel
 from lazyml.ir.node import Addressing, Node, Op
+from lazyml.schedule.node_kinds import is_pairing
 
 Coordinates = tuple[Index, ...]
 LANE = "lane"
@@ -185,9 +186,9 @@ class Evaluator:
             bounds = (inner, piece.shape[axis] - 1 - inner)
             if all(bound.high >= 0 for bound in bounds):
                 inside = [self.by_vector(bound) for bound in bounds if bound.low < 0]
-                value = yield Request(
-                    piece, (*at[:axis], inner, *at[axis + 1 :]), (*outer, *inside)
-                )
+                there = Request(piece, (*at[:axis], inner, *at[axis + 1 :]), (*outer, *inside))
+                # The two of a pair are asked for alike, so that they share their common work.
+                value = yield Request(piece, (*at[:-1], ZERO), outer) if is_pairing(node) else there
                 guard = None if result is None else self.builder.guard(inside[:1])
                 result = value if guard is None else self.builder.select(guard, value, result)
         return self.builder.literal(0, register_dtype(node.dtype)) if result is None else result
@@ -220,12 +221,14 @@ class Evaluator:
         """The element at an address. Where a condition fails, it is some other element."""
         node, position, conditions = address
         buffer = self.builder.inputs[node.arg]
-        vector = vector_position(address, self._width)
+        vector, lane = vector_position(address, self._width), self._lane
+        if vector is None and (vector := _shuffled_vector(address, self._width)) is not None:
+            lane = self.builder.index(position % self._width)
         if vector is None or node.size < self._width:
             value = self.builder.load(buffer, self.builder.safe_index(position, conditions))
             return storage.decode(value, node.dtype).named(f"{buffer.name}_value")
         first = self.builder.safe_index(vector, conditions)
-        return storage.load_lane(buffer, node.dtype, first, self._width, self._lane)
+        return storage.load_lane(buffer, node.dtype, first, self._width, lane)
 
     def store(
         self,
@@ -271,6 +274,14 @@ def vector_position(address: Address, width: int) -> Index | None:
     if not first.divisible_by(width) or any(LANE in c.names for c in address.conditions):
         return None
     return first // width
+
+
+def _shuffled_vector(address: Address, width: int) -> Index | None:
+    """The aligned vector that the lanes read in another order, as when they read half of a pair."""
+    vector = address.position // width
+    if LANE not in address.position.names or address.buffer.size % width:
+        return None
+    return None if any(LANE in x.names for x in (vector, *address.conditions)) else vector
 
 
 def trace_views(node: Node, at: Coordinates) -> tuple[Node, Coordinates, tuple[Index, ...]]:

@@ -52,6 +52,11 @@ def is_transposed(matrix: Node) -> bool:
     return is_view(matrix, "permute") and matrix.arg.parameters == swap
 
 
+def is_pairing(node: Node) -> bool:
+    """Whether it interleaves two values along a last axis of 2, as the parts of a complex one."""
+    return node.op is Op.CONCAT and len(node.inputs) == 2 and node.shape[node.arg :] == (2,)
+
+
 def is_widening_cast(node: Node) -> bool:
     return (
         node.op is Op.ELEMENTWISE

@@ -12,6 +12,7 @@ from lazyml.schedule.fusion.custom import complete_custom_kernels, is_custom_res
 from lazyml.schedule.fusion.folding import fold_rows, fold_updates
 from lazyml.schedule.fusion.inlining import ReadPattern, find_anchors
 from lazyml.schedule.fusion.merging import Group, fuse
+from lazyml.schedule.fusion.pairs import fold_pairs
 from lazyml.schedule.kernel import cut_kernel
 from lazyml.schedule.lineage import lineage_of
 from lazyml.schedule.ordering.in_place import order_updates
@@ -51,6 +52,7 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
     # By position, because each rewrite makes its own copies of the leaves.
     donated = {node for node in inputs if snapshot.nodes[node.arg] in retention.donated}
     groups = fuse(find_anchors(order, outputs, capabilities), capabilities)
+    groups = fold_pairs(groups, outputs, capabilities)
     groups = fold_rows(complete_custom_kernels(groups), outputs, capabilities)
     groups = fold_updates(order_updates(groups, set(outputs), donated), capabilities)
     stored = _stored_members(groups, outputs)

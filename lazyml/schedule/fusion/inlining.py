@@ -22,6 +22,7 @@ from lazyml.schedule.node_kinds import (
     IN_PLACE,
     INLINED,
     TEMPLATES,
+    is_pairing,
     is_widening_cast,
     prologue_source,
 )
@@ -90,6 +91,8 @@ def _access(node: Node, position: int) -> Access:
         return ReadPattern.SAME
     if node.op is Op.VIEW and node.arg.kind == "broadcast":
         return Frame.of(node.shape, views.broadcast_axes(node.arg))
+    if is_pairing(node):
+        return Frame.of(node.shape, (node.arg,))
     return ReadPattern.OTHER
 
 

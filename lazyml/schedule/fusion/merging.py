@@ -136,7 +136,10 @@ def fuse(anchors: dict[Node, Expression], capabilities: Capabilities) -> list[Gr
         producers.sort(key=lambda producer: (-producer.nbytes, -position[producer]))
         siblings = []
         for source, access in expression.reads:
-            if access is ReadPattern.SAME and source.size > 1:
+            # The sums of the two parts of complex numbers stream the same pairs.
+            halves = node.op is Op.REDUCE and source.shape[-1:] == (2,)
+            halves = halves and source.size == 2 * node.inputs[0].size
+            if (access is ReadPattern.SAME or halves) and source.size > 1:
                 siblings += readers.setdefault(source, [])[-_SIBLINGS_TRIED:]
                 readers[source].append(node)
         for neighbour in (*producers, *sorted(siblings, key=position.__getitem__, reverse=True)):

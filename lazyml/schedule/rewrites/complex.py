@@ -15,6 +15,7 @@ from typing import Any
 from lazyml.ir import build, dtypes, views
 from lazyml.ir.node import Addressing, HostWork, Node, Op, topological, under_reshapes
 from lazyml.ir.views import Shape, Span, View
+from lazyml.schedule.node_kinds import is_pairing
 from lazyml.schedule.rewrites.complex_functions import FORMULAS, Complex, Real, multiply
 from lazyml.schedule.rewrites.rewriter import rewrite
 
@@ -85,9 +86,8 @@ def _whole(halves: Sequence[Node]) -> Node | None:
 
 def _rejoined(concat: Node) -> Node:
     """The pairs themselves, if a concatenation only puts their halves together again."""
-    if len(concat.inputs) == 2 and concat.shape[concat.arg :] == (2,):
-        if pairs := _whole(concat.inputs):
-            return build.reshape(pairs, concat.shape)
+    if is_pairing(concat) and (pairs := _whole(concat.inputs)):
+        return build.reshape(pairs, concat.shape)
     return concat
 
 

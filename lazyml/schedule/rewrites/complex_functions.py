@@ -126,9 +126,14 @@ def _square_root(z: Complex) -> Complex:
     return Complex(_where(left, minor, major), _copysign(_where(left, major, minor), z.im))
 
 
+def _is_lost(z: Complex) -> Real:
+    """Whether `z.im` is no angle, beside a `z.re` that decides the result without one."""
+    return _is_infinite(z.re) & ~(abs(z.im) < math.inf)
+
+
 def _turn(z: Complex) -> Complex:
     """The cosine and sine of `z.im`. Beside an infinite `z.re`, a lost angle keeps the infinity."""
-    return Complex(_where(_is_infinite(z.re) & ~(abs(z.im) < math.inf), 1, _cos(z.im)), _sin(z.im))
+    return Complex(_where(_is_lost(z), 1, _cos(z.im)), _sin(z.im))
 
 
 def _times(x: Real, y: Real, rest: Real) -> Real:
@@ -140,7 +145,8 @@ def _times(x: Real, y: Real, rest: Real) -> Real:
 def _exponential(z: Complex) -> Complex:
     steep = z.re > _STEEP  # then the length is applied as two factors
     length = _exp(_where(steep, z.re * 0.5, z.re))
-    return Complex(*(_times(length, part, _where(steep, length, 1)) for part in _turn(z)))
+    re, im = (length * part * _where(steep, length, 1) for part in _turn(z))
+    return Complex(re, _where(_equal(z.im, 0), z.im, _where(_is_lost(z) & (z.re < 0), 0, im)))
 
 
 def _exponential_less_one(z: Complex) -> Complex:
@@ -192,8 +198,8 @@ def _hyperbolic_tangent(z: Complex) -> Complex:
     near = Complex(
         _where(_equal(x, 0), x, secant_squared * _cosh(x) * sine / below), tangent / below
     )
-    far = _times(tangent / secant_squared, _exp(abs(x) * -2), _number(4, x))
-    result = where(abs(x) > _STEEP / 2, Complex(_copysign(1, x), far), near)
+    far = _where(_is_lost(z), 0, tangent / secant_squared * _exp(abs(x) * -2) * 4)
+    result = where((abs(x) > _STEEP / 2) & _equal(far, far), Complex(_copysign(1, x), far), near)
     return Complex(result.re, _where(_equal(y, 0), y, result.im))
 
 
