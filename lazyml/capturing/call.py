@@ -15,7 +15,9 @@ from lazyml.ir.node import Op
 from lazyml.runtime.registry import get_device
 from lazyml.tensor.tensor import Tensor
 
-_FLOATS = frozenset({float, np.float16, np.float32, np.float64})
+_FLOATS = frozenset(
+    {float, np.float16, np.float32, np.float64, complex, np.complex64, np.complex128}
+)
 _SIMPLE = frozenset({int, bool, str, type(None)})
 
 
@@ -35,7 +37,7 @@ def value_key(value: Any) -> Any:
         return kind, value.dtype, value.tobytes()
     if kind is bytearray:
         return kind, bytes(value)
-    if kind in _FLOATS or kind is complex or kind is range:
+    if kind in _FLOATS or kind is range:
         return kind, repr(value)
     return (kind, value) if is_value(value) else None
 

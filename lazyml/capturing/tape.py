@@ -30,6 +30,8 @@ def same(first: Any, second: Any) -> bool:
         return False
     if kind is float:
         return float.hex(first) == float.hex(second)
+    if kind is complex:
+        return repr(first) == repr(second)
     if kind is tuple:
         return len(first) == len(second) and all(map(same, first, second))
     if issubclass(kind, np.number | np.bool_):

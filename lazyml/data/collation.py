@@ -61,7 +61,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         _require_alike("shapes", [np.shape(sample) for sample in batch])
         stacked = ops.stack(list(batch)) if isinstance(first, Tensor) else np.stack(batch)
         return ops.asarray(stacked, device=get_device())
-    if isinstance(first, int | float):
+    if isinstance(first, int | float | complex):
         return ops.asarray(list(batch))
     if isinstance(first, Mapping):
         _require_alike("keys", [set(sample) for sample in batch])

@@ -20,6 +20,7 @@ from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device
 from lazyml.tensor.aliasing import replace
 from lazyml.tensor.control import realize
+from lazyml.tensor.support import complex_refusal
 from lazyml.tensor.tensor import Tensor
 
 T = TypeVar("T", bound=Tensor | Sequence[Tensor])
@@ -41,7 +42,9 @@ def all_reduce(tensor: T, op: str = "sum") -> T:
     first = tensors[0]
     if first.quantization:
         raise TypeError(f"a {first.quantization} tensor cannot be reduced; dequantize() it first")
-    if (op == "mean" and not first.dtype.is_float) or (
+    if first.dtype.is_complex and op in ("max", "min"):
+        raise complex_refusal(op, first.dtype)
+    if (op == "mean" and not first.dtype.is_inexact) or (
         first.dtype is dtypes.bool and op not in ("max", "min")
     ):
         raise TypeError(f"the {op} of {first.dtype} tensors has another dtype; convert them first")

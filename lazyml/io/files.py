@@ -51,11 +51,9 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
 
 def _on_host(leaf: Tensor | Array) -> Array:
-    if not isinstance(leaf, Tensor):
-        return leaf
-    if leaf.dtype.is_format:
-        return bitcast(leaf, leaf.dtype.storage).numpy()
-    return to_host(leaf)
+    if isinstance(leaf, Tensor):
+        leaf = bitcast(leaf, leaf.dtype.storage).numpy() if leaf.dtype.is_format else to_host(leaf)
+    return leaf[..., None].view(leaf.real.dtype) if leaf.dtype.kind == "c" else leaf
 
 
 def load(path: str | os.PathLike[str], *, device: DeviceLike | None = None) -> Any:

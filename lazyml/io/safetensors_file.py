@@ -24,6 +24,7 @@ _MAX_HEADER_BYTES = 100_000_000
 _DTYPES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
+    "complex64": "C64",
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"{kind}{n}": f"{kind[0].upper()}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)},
 }

@@ -28,7 +28,7 @@ MAX_DEPTH = 64
 
 
 def is_numeric(array: Array | np.generic) -> bool:
-    return any(array.dtype.name == dtype.name for dtype in dtypes.ALL)
+    return any(array.dtype.name == dtype.name for dtype in (*dtypes.ALL, *dtypes.COMPLEX))
 
 
 class Splitter:
@@ -52,11 +52,13 @@ class Splitter:
                     return {"blocks": name, "format": value.quantization, "as": value.dtype.name}
                 if value.dtype.is_format:
                     return {"patterns": name, "as": value.dtype.name}
-                return {"tensor": name}
+                return self._named("tensor", name)
             case np.ndarray() if is_numeric(value) and not isinstance(value, np.ma.MaskedArray):
-                return {"array": self._add(value, path)}
+                return self._named("array", self._add(value, path))
             case np.generic() if is_numeric(value):
-                return {"number": self._add(np.asarray(value), path)}
+                return self._named("number", self._add(np.asarray(value), path))
+            case complex():
+                return {"complex": [self.outline(value.real), self.outline(value.imag)]}
             case float() if not math.isfinite(value):
                 return {"float": repr(float(value))}
             case None | bool() | int() | float() | str():
@@ -81,6 +83,12 @@ class Splitter:
         )
         place = "".join(f"[{key!r}]" for key in path)
         raise TypeError(f"cannot save tree{place}, which is a {what}; {advice}")
+
+    def _named(self, form: str, name: str) -> dict[str, str]:
+        """A leaf's outline. Safetensors has no complex128, so complex ones are saved as pairs."""
+        return (
+            {"pairs": name, "as": form} if self.leaves[name].dtype.kind[0] == "c" else {form: name}
+        )
 
     def _add(self, leaf: Tensor | Array, path: tuple[Hashable, ...]) -> str:
         name = stem = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
@@ -108,6 +116,7 @@ class Joiner:
         self._arrays = arrays
         self._device = device
         self._tensors: dict[str, Tensor] = {}
+        self._complex: dict[str, Array] = {}
 
     def tree(self, outline: Any, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:
@@ -133,6 +142,14 @@ class Joiner:
                 if name not in self._tensors:
                     self._tensors[name] = self._in_format(name, _named_dtype(dtype))
                 return self._tensors[name]._snapshot()
+            case {"pairs": str(name), "as": "tensor" | "array" | "number" as form}:
+                if name not in self._complex:
+                    self._complex[name] = self._from_pairs(name)
+                return self.tree({form: name}, depth)
+            case {"complex": list(parts)} if len(parts) == 2:
+                real, imag = self.tree(parts, depth)
+                if isinstance(real, float) and isinstance(imag, float):
+                    return complex(real, imag)
             case {"array": str(name)}:
                 return np.array(self._array(name))
             case {"number": str(name)}:
@@ -156,6 +173,14 @@ class Joiner:
             raise OutlineError(f"{str(pair)[:80]} is not a key and a value") from None
         return key, self.tree(value, depth + 1)
 
+    def _from_pairs(self, name: str) -> Array:
+        pairs = self._array(name)
+        if pairs.shape[-1:] != (2,) or pairs.dtype not in (np.float32, np.float64):
+            raise OutlineError(
+                f"{name!r} is {pairs.dtype}{list(pairs.shape)}, which holds no pairs"
+            )
+        return pairs.view(dtypes.as_dtype(pairs.dtype).complex.dtype)[..., 0]
+
     def _in_format(self, name: str, format: DType) -> Tensor:
         patterns = self._array(name)
         if not format.is_format or patterns.dtype != format.storage.dtype:
@@ -172,4 +197,4 @@ class Joiner:
     def _array(self, name: str) -> Array:
         if name not in self._arrays:
             raise OutlineError(f"it refers to {name!r}, which is not in the file")
-        return self._arrays[name]
+        return self._complex[name] if name in self._complex else self._arrays[name]

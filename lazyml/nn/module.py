@@ -295,7 +295,7 @@ class Module(_Tables):
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
         """Unfreeze all floating-point parameters, or with False freeze them; return the module."""
         for parameter in self.parameters():
-            parameter.requires_grad_(requires_grad and parameter.dtype.is_float)
+            parameter.requires_grad_(requires_grad and parameter.dtype.is_inexact)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:

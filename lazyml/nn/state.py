@@ -104,7 +104,7 @@ def _misfit(target: Tensor, value: TensorLike, assign: bool) -> str | None:
     shape = value.shape if isinstance(value, Tensor) else np.shape(value)
     if tuple(shape) != target.shape:
         return f"has shape {tuple(shape)}, and the module's has shape {target.shape}"
-    if assign and target.requires_grad and not kind.is_float:
+    if assign and target.requires_grad and not kind.is_inexact:
         return f"is {kind}, which a parameter that requires a gradient cannot be"
     return None
 

@@ -23,6 +23,7 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _total_norm(values: list[Tensor], order: float) -> Tensor:
+    values = [abs(value) if value.dtype.is_complex else value for value in values]
     if order == math.inf:
         parts = [abs(value).max() for value in values]
     else:

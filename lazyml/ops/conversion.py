@@ -98,8 +98,11 @@ def stacked(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _from_host(obj: Any, dtype: DType | None, device: Device) -> Tensor:
-    if is_live(obj) and (dtype is None or dtype.is_float):
-        dtype = dtype or (dtypes.float64 if _holds_doubles(obj) else dtypes.float32)
+    if is_live(obj) and (dtype is None or dtype.is_inexact):
+        own = dtypes.complex64 if isinstance(obj, complex | np.complex64) else dtypes.float32
+        dtype = dtype or (_DOUBLE_OF[own] if _holds_doubles(obj) else own)
+        if own.is_complex:
+            _check_keeps_imaginary(own, dtype)
         device.require(dtype)
         return scalar(obj, dtype, device)
     array = host_array(obj, dtype)

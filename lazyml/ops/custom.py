@@ -230,6 +230,8 @@ def _check(call: CustomCall, device: Device) -> None:
     sizes = [f"{x.name}_size" for x in call.tensors]
     _check_names([*(x.name for x in arguments), *sizes, *(x.name for x in call.constants)])
     for argument in arguments:
+        if argument.dtype.is_complex:
+            raise TypeError(f"{argument.name} is complex; pass kernel {name} its two real parts")
         device.require(argument.dtype)
         if argument.dtype is dtypes.float64:
             require_doubles(device, f"kernel {name}")

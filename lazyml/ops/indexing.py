@@ -340,7 +340,7 @@ def store_result(x: Tensor, result: Tensor) -> Tensor:
     """Finish an in-place operator such as `x += y`."""
     if result.shape != x.shape:
         raise ValueError(f"a result of shape {result.shape} does not fit in place in {x.shape}")
-    kinds = ("bool", "uint", "int", "float")
+    kinds = ("bool", "uint", "int", "float", "complex")
     if kinds.index(result.dtype.kind) > kinds.index(x.dtype.kind):
         raise TypeError(f"a result of {result.dtype} cannot be stored in place in {x.dtype}")
     write(x, cast(result, x.dtype))

@@ -165,7 +165,8 @@ class Optimizer:
             batches: dict[tuple[Tensor | None, DType, Device], list[Tensor]] = defaultdict(list)
             for param in params:
                 counter = state[param]["step"] if "step" in names else None
-                batches[counter, dtypes.accumulator(param._node.dtype), param._device].append(param)
+                wide = dtypes.accumulator(param._node.dtype.real)
+                batches[counter, wide, param._device].append(param)
             for (counter, wide, device), batch in batches.items():
                 shared = {key: scalar(value, wide, device) for key, value in numbers.items()}
                 there = None if skip is None else skip.to_device(device)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lazyml.autograd.composite import composite
 from lazyml.autograd.rules.stored import is_stored
 from lazyml.ir.dtypes import DType
+from lazyml.ops.complex_numbers import as_pairs, from_pairs
 from lazyml.ops.conversion import cast
 from lazyml.ops.elementwise import where
 from lazyml.ops.movement import contiguous
@@ -67,6 +68,11 @@ def _batches(params: list[Tensor]) -> Iterator[Iterable[Tensor]]:
         yield batch.values()
 
 
+def _real(x: Tensor) -> Tensor:
+    """The two parts of a complex parameter are two parameters, as in PyTorch."""
+    return as_pairs(x) if x.dtype.is_complex else x
+
+
 @composite
 def _updated(
     first: Tensor, layout: tuple[Any, ...], skip: Tensor | None, *others: Tensor
@@ -79,8 +85,9 @@ def _updated(
     shared = {key: cast(value, rule.dtype) for key, value in zip(keys, tensors, strict=True)}
     update, results = rule.make(rule.switches, shared), []
     for (param, *kept), grad in zip(rows, grads, strict=True):
-        state = dict(zip(rule.names, kept, strict=True))
-        moved = cast(update(cast(param, rule.dtype), cast(grad, rule.dtype), state), param.dtype)
+        state = dict(zip(rule.names, map(_real, kept), strict=True))
+        moved = update(cast(_real(param), rule.dtype), cast(_real(grad), rule.dtype), state)
         for old, new in zip((param, *kept), (moved, *state.values()), strict=True):
+            new = from_pairs(new) if old.dtype.is_complex else cast(new, old.dtype)
             results.append(new if skip is None else where(skip, old, new))
     return results

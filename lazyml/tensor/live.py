@@ -18,13 +18,15 @@ import numpy as np
 from lazyml import ambient, trees
 from lazyml.ambient.tracer import HostTape
 
-_NUMBERS = (float, np.number, np.bool_)
+_NUMBERS = (float, complex, np.number, np.bool_)
+#: Those that can reach a kernel at run time.
+_SCALARS = (float, complex, np.float32, np.complex64)
 _OPERANDS = (int, str, type(None), type(...), type, np.dtype, np.ndarray, *_NUMBERS)
 #: The methods and functions of NumPy that change nothing and give one array or number.
 _PURE = frozenset(
-    "T all any argmax argmin argsort ascontiguousarray astype clip concatenate copy cumsum dot "
-    "expand_dims flatten flip item max mean min moveaxis pad prod ravel repeat reshape roll round "
-    "squeeze stack std sum swapaxes take tile transpose var where".split()
+    "T all any argmax argmin argsort ascontiguousarray astype clip concatenate conj conjugate copy "
+    "cumsum dot expand_dims flatten flip imag item max mean min moveaxis pad prod ravel real "
+    "repeat reshape roll round squeeze stack std sum swapaxes take tile transpose var where".split()
 )
 _FORM = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")
 
@@ -181,8 +183,8 @@ class Live:
         _arithmetic(function, decides=True)
         for function in (bool, int, round, math.floor, math.ceil, math.trunc)
     )
-    __float__, __index__, __hash__, __repr__, __str__, __format__ = map(
-        _fixing, (float, operator.index, hash, repr, str, format)
+    __float__, __complex__, __index__, __hash__, __repr__, __str__, __format__ = map(
+        _fixing, (float, complex, operator.index, hash, repr, str, format)
     )
 
 
@@ -238,8 +240,8 @@ for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 
 
 def is_live(value: Any) -> bool:
-    """Whether `value` is a float that changes between the replays of the trace being made."""
-    if type(value) is not Live or not isinstance(value.value, float | np.float32):
+    """Whether `value` is a float or a complex number that changes between replays of this trace."""
+    if type(value) is not Live or not isinstance(value.value, _SCALARS):
         return False
     trace = ambient.trace.get()
     return trace is not None and value.tape is trace.tape
