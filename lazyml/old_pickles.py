@@ -26,6 +26,7 @@ _MOVED = {
     "linalg.matrix_power linalg.norm linalg.vector_norm",
     "ops.movement": "pad",
     "ops.quantization": "from_blocks to_blocks",
+    "ops.statistics": "median nanmax nanmean nanmin nansum percentile quantile",
     "tensor.capture.captured": "capture",
     "tensor.function": "autograd.Function",
     "tensor.grad_mode": "enable_grad is_grad_enabled no_grad",

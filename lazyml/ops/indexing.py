@@ -22,7 +22,7 @@ from lazyml.ops.arguments import (
 )
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, cast, common_device, copy, expand
 from lazyml.ops.creation import zeros
-from lazyml.ops.elementwise import where
+from lazyml.ops.elementwise import elementwise, where
 from lazyml.ops.movement import flatten, pad_constant, reshape
 from lazyml.ops.reduction import reduce, scan
 from lazyml.ops.routines import run_routine
@@ -299,10 +299,21 @@ def _fitted(value: TensorLike, x: Tensor, shape: Shape) -> Tensor:
     return tensor
 
 
-def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
+def set_item(x: Tensor, key: Any, value: TensorLike, combine: str = "set") -> None:
     items = _items(x, key)
     with lock:  # the new value is built from the old one, which no other thread may replace
-        _set_items(x, items, value)
+        if combine == "set":
+            _set_items(x, items, value)
+        else:
+            _combine_items(x, items, value, combine)
+
+
+def _combine_items(x: Tensor, items: list[Any], value: TensorLike, combine: str) -> None:
+    view, selection = _resolve(x, items)
+    if selection is None:
+        write(view, elementwise(combine, view, _fitted(value, x, view.shape)))
+    else:
+        write(view, scatter(view, selection, _fitted(value, x, selection.shape), combine))
 
 
 def _set_items(x: Tensor, items: list[Any], value: TensorLike) -> None:

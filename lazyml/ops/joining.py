@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from lazyml.ops.arguments import as_axis, as_integers, is_sequence
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, joined, stacked
 from lazyml.ops.indexing import narrow
 from lazyml.ops.movement import flatten
+from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
 
 
@@ -87,3 +89,57 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     return tuple(x[(slice(None),) * axis + (at, ...)] for at in range(x.shape[axis]))
+
+
+def _of_rank(x: TensorLike, least: int, action: str) -> Tensor:
+    tensor = as_tensor(x)
+    if tensor.ndim < least:
+        raise ValueError(f"{action} needs at least {least} axes, not shape {tensor.shape}")
+    return tensor
+
+
+def vsplit(ary: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """`split` a tensor with two axes or more along axis 0."""
+    return split(_of_rank(ary, 2, "vsplit"), indices_or_sections, 0)
+
+
+def hsplit(ary: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """`split` along axis 1, or a vector along its only axis."""
+    x = _of_rank(ary, 1, "hsplit")
+    return split(x, indices_or_sections, int(x.ndim > 1))
+
+
+def dsplit(ary: TensorLike, indices_or_sections: int | Sequence[int]) -> list[Tensor]:
+    """`split` along axis 2."""
+    return split(_of_rank(ary, 3, "dsplit"), indices_or_sections, 2)
+
+
+def _blocks(arrays: Any) -> tuple[int, list[TensorLike]]:
+    """How deeply lists are nested, and what the innermost hold."""
+    if isinstance(arrays, tuple):
+        raise TypeError("block arranges lists, not tuples")
+    if not isinstance(arrays, list):
+        return 0, [arrays]
+    parts = list(map(_blocks, arrays))
+    if len({depth for depth, _ in parts}) != 1:
+        raise ValueError("the lists of block must be nested equally deep, and none may be empty")
+    return parts[0][0] + 1, [leaf for _, leaves in parts for leaf in leaves]
+
+
+def block(arrays: Any) -> Tensor:
+    """Assemble a tensor from nested lists of blocks. The innermost join along the last axis.
+
+    >>> lm.block([[lm.ones((1, 2)), 2], [3, 4, 5]]).tolist()
+    [[1.0, 1.0, 2.0], [3.0, 4.0, 5.0]]
+    """
+    depth, leaves = _blocks(arrays)
+    tensors = alike(*leaves)
+    rank, remaining = max(depth, *(x.ndim for x in tensors)), iter(tensors)
+
+    def assembled(nested: Any, level: int) -> Tensor:
+        if level:
+            return concat([assembled(inner, level - 1) for inner in nested], -level)
+        x = next(remaining)
+        return x.reshape((1,) * (rank - x.ndim) + x.shape).copy()
+
+    return assembled(arrays, depth)

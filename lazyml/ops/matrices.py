@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.ops import reduction
+from lazyml.ops.arguments import as_axes
 from lazyml.ops.conversion import (
     TensorLike,
     as_tensor,
@@ -15,7 +17,7 @@ from lazyml.ops.conversion import (
 )
 from lazyml.ops.creation import eye, iota, ones, zeros_like
 from lazyml.ops.elementwise import where
-from lazyml.ops.movement import flatten, moveaxis, swapaxes
+from lazyml.ops.movement import flatten, flip, moveaxis, swapaxes
 from lazyml.ops.padding import pad
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.tensor import Tensor
@@ -96,6 +98,21 @@ def diag(x: TensorLike, /, k: int = 0) -> Tensor:
         raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
     columns = expand(pad(x, (max(k, 0), max(-k, 0))), (x.size + abs(k),) * 2)
     return where(_diagonal_numbers(columns) == k, columns, zeros_like(columns))
+
+
+def diagflat(v: TensorLike, k: int = 0) -> Tensor:
+    """The matrix that has the elements of `v`, flattened, as its `k`th diagonal."""
+    return diag(flatten(v), k)
+
+
+def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    """A view that is turned `k` quarters, from the first of two axes towards the second."""
+    x, quarters = as_tensor(m), operator.index(k) % 4
+    plane = as_axes(axes, x.ndim)
+    if len(plane) != 2:
+        raise ValueError(f"a rotation needs two axes, not {axes}")
+    x = flip(x, [(), plane[1:], plane, plane[:1]][quarters])
+    return swapaxes(x, *plane) if quarters % 2 else x
 
 
 def trace(

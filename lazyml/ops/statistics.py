@@ -1,22 +1,19 @@
-"""Order statistics, counts, differences, and the reductions that leave NaN out."""
+"""Differences, weighted means, ranges and counts."""
 
 from __future__ import annotations
 
-import math
 import operator
-
-import numpy as np
+from typing import Any
 
 from lazyml.ir import dtypes
 from lazyml.ops import reduction
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, asarray, cast, copy, expand
-from lazyml.ops.creation import ones, zeros
-from lazyml.ops.elementwise import isnan, where
-from lazyml.ops.indexing import checked, scatter, select, take
+from lazyml.ops.creation import full_like, ones, zeros
+from lazyml.ops.indexing import checked, scatter, select
 from lazyml.ops.joining import concat
 from lazyml.ops.movement import moveaxis, reshape
-from lazyml.ops.sorting import sort
+from lazyml.ops.operands import inexact
 from lazyml.tensor.tensor import Tensor
 
 
@@ -47,54 +44,23 @@ def diff(
     return copy(x)
 
 
-def quantile(
-    x: TensorLike, q: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
-) -> Tensor:
-    """The quantiles `q`, from 0 to 1, over one axis or several, by default all.
-
-    Between two elements it interpolates linearly, and any NaN gives NaN. `q` is read on the host,
-    and its axes come first in the result.
-    """
-    x, fractions = as_tensor(x), np.asarray(q, np.float64)
-    axes = as_axes(axis, x.ndim)
-    length = math.prod(x.shape[at] for at in axes)
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"quantiles must lie in [0, 1]: {q}")
-    if not length:
-        raise ValueError(f"axes {axes} of shape {x.shape} are empty, so they have no quantiles")
-    dtype = x.dtype if x.dtype.is_float else dtypes.float32
-    rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), (x.size // length, length))
-    ordered = cast(sort(rows).T, dtypes.accumulator(dtype))
-    places = fractions.reshape(-1) * (length - 1)
-    low, high = (take(ordered, near(places).astype(np.int64), 0) for near in (np.floor, np.ceil))
-    weight = asarray((places % 1)[:, None], ordered.dtype, device=x.device)
-    between = where(low == high, low, low * (1 - weight) + high * weight)
-    result = where(isnan(ordered[-1]), math.nan, between)
-    kept = [1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes]
-    return cast(reshape(result, (*fractions.shape, *kept)), dtype)
-
-
-def percentile(
-    x: TensorLike, q: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
-) -> Tensor:
-    """Like `quantile`, with `q` from 0 to 100."""
-    return quantile(x, np.asarray(q, np.float64) / 100, axis, keepdims=keepdims)
-
-
-def median(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """The middle value over one axis or several, by default all.
-
-    Of an even count it is the mean of the middle two, where PyTorch takes the lower.
-    """
-    return quantile(x, 0.5, axis, keepdims=keepdims)
-
-
 def average(
-    x: TensorLike, /, axis: Axes = None, weights: TensorLike = None, *, keepdims: bool = False
-) -> Tensor:
-    """The weighted mean. Weights have the shape of `x`, or that of the axes that are averaged."""
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    weights: TensorLike = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    """The weighted mean. Weights have the shape of `x`, or that of the axes that are averaged.
+
+    With `returned`, it is a tuple that also has the sum of the weights for each mean.
+    """
     if weights is None:
-        return reduction.mean(x, axis, keepdims=keepdims)
+        x = as_tensor(x)
+        mean = reduction.mean(x, axis, keepdims=keepdims)
+        return (mean, full_like(mean, x.size / max(mean.size, 1))) if returned else mean
     x, weights = as_tensors(x, weights)
     axes = as_axes(axis, x.ndim)
     if weights.shape != x.shape:
@@ -102,11 +68,12 @@ def average(
             raise ValueError(f"weights of shape {weights.shape} do not fit {axes} of {x.shape}")
         padded = reshape(weights, weights.shape + (1,) * (x.ndim - len(axes)))
         weights = moveaxis(padded, range(len(axes)), axes)
-    floats = [tensor.dtype if tensor.dtype.is_float else dtypes.float32 for tensor in (x, weights)]
-    dtype = dtypes.promote(*floats)
+    dtype = dtypes.promote(inexact(x.dtype), inexact(weights.dtype))
     x, weights = (cast(tensor, dtypes.accumulator(dtype)) for tensor in (x, weights))
     total = reduction.sum(x * weights, axes, keepdims=keepdims)
-    return cast(total / reduction.sum(weights, axes, keepdims=keepdims), dtype)
+    weight = reduction.sum(weights, axes, keepdims=keepdims)
+    mean = cast(total / weight, dtype)
+    return (mean, cast(expand(weight, mean.shape), dtype)) if returned else mean
 
 
 def ptp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -139,36 +106,3 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     index = checked(cast(x, dtypes.int32), bins.size)
     totals = scatter(bins, select(bins, {0: index}, 0), values, "add")
     return cast(totals, dtypes.int64) if weights is None else totals
-
-
-def nansum(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Like `sum`, with each NaN counted as 0."""
-    x = as_tensor(x)
-    return reduction.sum(where(isnan(x), False, x), axis, keepdims=keepdims)
-
-
-def nanmean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Like `mean`, of the elements that are not NaN. With none, the result is NaN."""
-    x = as_tensor(x)
-    dtype = x.dtype if x.dtype.is_float else dtypes.float32
-    wide = dtypes.accumulator(dtype)
-    count = reduction.sum(~isnan(x), axis, wide, keepdims=keepdims)
-    return cast(nansum(cast(x, wide), axis, keepdims=keepdims) / count, dtype)
-
-
-def nanmax(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Like `max`, of the elements that are not NaN. With none, the result is NaN."""
-    return _extreme_number(as_tensor(x), True, axis, keepdims)
-
-
-def nanmin(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Like `min`, of the elements that are not NaN. With none, the result is NaN."""
-    return _extreme_number(as_tensor(x), False, axis, keepdims)
-
-
-def _extreme_number(x: Tensor, largest: bool, axis: Axes, keepdims: bool) -> Tensor:
-    extreme = reduction.max if largest else reduction.min
-    if not x.dtype.is_float:
-        return extreme(x, axis, keepdims=keepdims)
-    best = extreme(where(isnan(x), -math.inf if largest else math.inf, x), axis, keepdims=keepdims)
-    return where(reduction.all(isnan(x), axis, keepdims=keepdims), math.nan, best)

@@ -27,6 +27,7 @@ from lazyml.ir.views import Shape, View
 from lazyml.runtime.lock import lock
 from lazyml.tensor.building import apply
 from lazyml.tensor.history import History, Leaf, Record
+from lazyml.tensor.lens import Lens
 from lazyml.tensor.tensor import Alias, Link, Path, Tensor
 
 
@@ -55,12 +56,18 @@ def view_of(source: Tensor, view: View, *offsets: Tensor) -> Tensor:
     return apply(Op.VIEW, (source, *offsets), view.shape, source._node.dtype, view)
 
 
-def alias_of(source: Tensor, view: View, *offsets: Tensor) -> Tensor:
+def alias_of(source: Tensor, view: View | Lens[Tensor], *offsets: Tensor) -> Tensor:
     """A view that shares writes with `source` wherever NumPy's would."""
     with lock:
-        result = apply(Op.VIEW, (source, *offsets), view.shape, source._node.dtype, view)
         outer = source._alias
-        strides = restride(outer.strides if outer else None, view)
+        if isinstance(view, View):
+            result = apply(Op.VIEW, (source, *offsets), view.shape, source._node.dtype, view)
+            strides = restride(outer.strides if outer else None, view)
+        else:
+            result, strides = (
+                view.read(source),
+                view.strides_after(outer.strides if outer else None),
+            )
         if strides is None:
             return result
         if outer is None or outer.detached:
@@ -210,8 +217,9 @@ def is_same_view(first: Tensor, second: Tensor) -> bool:
 def _follow(base: Tensor, steps: list[Path]) -> list[Tensor]:
     """The base, and its value after each step."""
     values = [base]
-    for step in steps:
-        values.append(view_of(values[-1], step.view, *step.offsets))
+    for view, offsets, _ in steps:
+        last = values[-1]
+        values.append(view_of(last, view, *offsets) if isinstance(view, View) else view.read(last))
     return values
 
 
@@ -307,13 +315,12 @@ def _is_broadcast(steps: list[Path]) -> bool:
 def _write_through(alias: Alias, value: Tensor) -> None:
     steps = steps_of(alias.path)
     if _is_broadcast(steps):
-        raise ValueError(
-            "a view that broadcasts, slides a window or has another dtype is read-only; "
-            "write to a copy of it"
-        )
+        raise ValueError("a broadcast view or a sliding window is read-only; write to a copy of it")
     sources = _follow(alias.base, steps[:-1])
     for (view, offsets, _), source in zip(reversed(steps), reversed(sources), strict=False):
-        if view.kind == "slice":
+        if isinstance(view, Lens):
+            value = view.written(source, value)
+        elif view.kind == "slice":
             value = apply(Op.UPDATE, (source, value, *offsets), source.shape, source.dtype, view)
         elif view.kind == "permute":
             value = view_of(value, views.permute(view.shape, views.inverse_order(view.parameters)))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from lazyml.ir.node import Node
 from lazyml.tensor.aliasing import alias_of, holder, steps_from_holder, steps_of, write
+from lazyml.tensor.lens import Lens
 from lazyml.tensor.tensor import Place, Tensor
 
 
@@ -41,4 +42,6 @@ def write_in_place(tensor: Tensor, action: Callable[[Tensor], object]) -> Tensor
 
 
 def _still_fits(place: Place, base: Node, element: Node) -> bool:
-    return base.shape == place.steps[0].view.source_shape and base.dtype is element.dtype
+    lenses = (step.view for step in place.steps if isinstance(step.view, Lens))
+    dtype = next((lens.source_dtype for lens in lenses), element.dtype)
+    return base.shape == place.steps[0].view.source_shape and base.dtype is dtype

@@ -6,11 +6,13 @@ Those marked `also_dim` take PyTorch's keywords too, in `**pytorch`, and then ha
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import lazyml
 from lazyml.ir.dtypes import DTypeLike
+from lazyml.runtime.lock import lock
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.torch_methods import Extremes, also_dim, unpack
 
@@ -44,6 +46,44 @@ class NumPyMethods:
     def copy(self: Tensor) -> Tensor:
         """A tensor with the same value that shares no writes with this one."""
         return lazyml.copy(self)
+
+    def byteswap(self: Tensor) -> Tensor:
+        """A copy with the bytes of each element in the opposite order."""
+        parts = self[..., None].view(self.dtype.real)[..., None]
+        swapped = parts.view("uint8")[..., ::-1].view(self.dtype.real)[..., 0]
+        return swapped.view(self.dtype)[..., 0].copy()
+
+    def tobytes(self: Tensor) -> bytes:
+        """The bytes of the elements, in row-major order. It waits for the value."""
+        return self.view(self.dtype.storage).numpy().tobytes()
+
+    def tofile(self: Tensor, fid: Any, sep: str = "", format: str = "%s") -> None:
+        """Write the bytes of the elements to a file, or with a separator `sep`, their text."""
+        (self if sep else self.view(self.dtype.storage)).numpy().tofile(fid, sep, format)
+
+    @property
+    def real(self: Any) -> Tensor:
+        """A view of the real parts. Assigning to it sets them."""
+        return lazyml.ops.lenses.view_of_part(self, imaginary=False)
+
+    @real.setter
+    def real(self: Any, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self: Any) -> Tensor:
+        """A view of the imaginary parts. Those of real numbers are zeros, and read-only."""
+        return lazyml.ops.lenses.view_of_part(self, imaginary=True)
+
+    @imag.setter
+    def imag(self: Any, value: Any) -> None:
+        self.imag[...] = value
+
+    def conj(self: Tensor) -> Tensor:
+        """The complex conjugate of each element. `conjugate` is the same method."""
+        return lazyml.conj(self)
+
+    conjugate = conj
 
     # Shape
 
@@ -92,7 +132,84 @@ class NumPyMethods:
         """A view with the last two axes exchanged, which transposes each matrix of a batch."""
         return lazyml.swapaxes(self, -1, -2)
 
+    def repeat(self: Tensor, repeats: Any, *more: int, axis: int | None = None) -> Tensor:
+        """As in NumPy: repeat each element along an axis. PyTorch's `repeat` is `lm.tile`."""
+        is_pytorchs = more and isinstance(repeats, int) and more[0] > 0 and self.ndim <= 2
+        if len(more) > 1 or is_pytorchs:
+            raise ValueError(
+                f"repeat{(repeats, *more)} tiles the whole tensor in PyTorch; write "
+                f"lm.tile(x, {(repeats, *more)}) for that meaning, or name the axis= for NumPy's"
+            )
+        return lazyml.repeat(self, repeats, *more, **({} if axis is None else {"axis": axis}))
+
+    # Writes
+
+    def fill(self: Tensor, value: Any) -> None:
+        """Set every element to `value`."""
+        self.fill_(value)
+
+    def put(self: Tensor, indices: Any, values: Any, mode: Any = "raise") -> None:
+        """Set the elements at some positions of the flattened tensor; see `lm.put`."""
+        lazyml.put(self, indices, values, mode)
+
+    @overload
+    def sort(
+        self: Tensor, axis: int = -1, kind: str | None = None, *, stable: Any = ...
+    ) -> None: ...
+    @overload
+    def sort(self: Tensor, *, dim: int, descending: bool = ..., stable: Any = ...) -> Extremes: ...
+    @overload
+    def sort(self: Tensor, axis: int = -1, *, descending: bool, stable: Any = ...) -> Extremes: ...
+    def sort(
+        self: Tensor,
+        axis: int = -1,
+        kind: str | None = None,
+        *,
+        stable: Any = None,
+        dim: int | None = None,
+        descending: bool | None = None,
+    ) -> Extremes | None:
+        """As in NumPy: sort in place, and stably whatever `kind` says.
+
+        With `dim=` or `descending=`, it has PyTorch's meaning: it changes nothing, and returns the
+        sorted `values` and their `indices`.
+        """
+        if isinstance(kind, bool):  # PyTorch's second argument
+            descending = kind
+        if dim is None and descending is None:
+            with lock:
+                self[...] = lazyml.sort(self, operator.index(axis))
+            return None
+        axis = axis if dim is None else dim
+        indices = lazyml.argsort(self, axis, descending=bool(descending))
+        return Extremes(lazyml.take_along_axis(self, indices, axis), indices)
+
+    def partition(self: Tensor, kth: Any, axis: int = -1) -> None:
+        """Put the elements of ranks `kth` in their sorted places; see `lm.partition`."""
+        with lock:
+            self[...] = lazyml.partition(self, kth, operator.index(axis))
+
     # Selection
+
+    def argpartition(self: Tensor, kth: Any, axis: int | None = -1) -> Tensor:
+        """The positions that would `partition` it."""
+        return lazyml.argpartition(self, kth, axis)
+
+    def choose(self: Tensor, choices: Any, *, mode: Any = "raise") -> Tensor:
+        """Each element from the choice that this tensor numbers there."""
+        return lazyml.choose(self, choices, mode=mode)
+
+    def compress(self: Tensor, condition: Any, axis: int | None = None) -> Tensor:
+        """The slices along an axis where the vector `condition` is true."""
+        return lazyml.compress(condition, self, axis)
+
+    def diagonal(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        """A copy of a diagonal, as a new last axis; see `lm.diagonal`."""
+        return lazyml.diagonal(self, offset, axis1, axis2)
+
+    def searchsorted(self: Tensor, v: Any, side: Any = "left", sorter: Any = None) -> Tensor:
+        """The positions at which the elements of `v` fit into this ascending vector."""
+        return lazyml.searchsorted(self, v, side, sorter)
 
     def take(self: Tensor, indices: Any, axis: int | None = None) -> Tensor:
         """The elements at `indices` along an axis; with no axis, of the flattened tensor."""
@@ -270,6 +387,16 @@ class NumPyMethods:
     ) -> Tensor:
         """The running product along an axis, or of the flattened tensor."""
         return lazyml.cumprod(self, axis, dtype, **pytorch)
+
+    def trace(
+        self: Tensor,
+        offset: int = 0,
+        axis1: int = 0,
+        axis2: int = 1,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """The sum of a diagonal; see `lm.trace`."""
+        return lazyml.trace(self, offset, axis1, axis2, dtype)
 
     # Arithmetic
 

@@ -20,6 +20,7 @@ from lazyml.ir.strides import Strides
 from lazyml.ir.views import Shape, View
 from lazyml.runtime.device import Device
 from lazyml.tensor.history import History, Leaf, clock
+from lazyml.tensor.lens import Lens
 from lazyml.tensor.numpy_methods import NumPyMethods
 from lazyml.tensor.operator_methods import OperatorMethods
 from lazyml.tensor.realize import Array, download, realize_nodes
@@ -242,7 +243,7 @@ class Tensor(OperatorMethods, NumPyMethods, TorchMethods, StateMethods):
 class Path(NamedTuple):
     """The views that lead from a base to an alias, as a linked list from the last one back."""
 
-    view: View
+    view: View | Lens[Tensor]
     offsets: tuple[Tensor, ...]
     before: Path | None
 

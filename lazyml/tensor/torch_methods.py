@@ -1,8 +1,8 @@
 """The methods of `Tensor` that a script ported from PyTorch expects.
 
 Only those are here that NumPy has no other meaning for: `size`, `transpose`, `repeat`, `split` and
-`var` stay NumPy's, unless a keyword shows that the call is PyTorch's. The exception is `view`,
-which takes a shape and refuses a dtype.
+`var` stay NumPy's, unless a keyword shows that the call is PyTorch's. `view` serves both: it takes
+a shape or a dtype.
 """
 # mypy: disable-error-code="misc"
 
@@ -124,11 +124,20 @@ class TorchMethods:
         """The number of elements."""
         return builtins.int(self.size)
 
-    def view(self: Tensor, *shape: Any) -> Tensor:
-        """The same as `reshape`. Unlike NumPy's, it takes a shape and no dtype."""
-        if shape and isinstance(shape[0], DType | np.dtype | type | str):
-            raise TypeError("view takes a shape; to convert the values, use astype")
-        return self.reshape(*shape)
+    def view(self: Tensor, *shape: Any, dtype: DTypeLike | None = None) -> Tensor:
+        """With a shape, the same as `reshape`. With a dtype, the same bits read as that.
+
+        A dtype of another size changes the extent of the last axis. The result shares writes
+        with this tensor, and no gradient passes.
+
+            >>> lm.ones(1).view(lm.uint8).tolist()
+            [0, 0, 128, 63]
+        """
+        if len(shape) == 1 and isinstance(shape[0], DType | np.dtype | type | str):
+            dtype = shape[0]
+        if dtype is not None:
+            return lazyml.ops.lenses.view_of_bits(self, dtype)
+        return self.reshape(*shape or [self.shape])
 
     def view_as(self: Tensor, other: Tensor) -> Tensor:
         """This tensor in the shape of another. `reshape_as` is the same method."""

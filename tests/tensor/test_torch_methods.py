@@ -96,7 +96,7 @@ def test_cpu_names_the_host_wherever_a_device_is_named(vulkan):
 
 
 def test_clashes_with_numpy_are_errors():
-    with pytest.raises(TypeError, match="astype"):
-        lm.ones(2).view(lm.int32)
+    with pytest.raises(ValueError, match="tile"):
+        lm.ones(2).repeat(2, 1)
     with pytest.raises(TypeError):
         lm.ones(2).sum(axis=0, dim=0)

@@ -136,12 +136,25 @@ def _scatter(gradient: Tensor, forward: Forward) -> Gradients:
     if forward.arg.combine in ("set", "store"):
         cleared = scatter(gradient, selection, zeros_like(values), "store")
         return cleared, _of_last_writes(gradient, selection) if forward.needs[1] else None
+    if forward.arg.combine == "multiply":
+        return _of_factors(gradient, base, values, selection)
     # All that equal the extreme share its gradient evenly.
     result, wide = forward.output, dtypes.accumulator(gradient.dtype)
     kept, chosen = base == result, values == gather(result, selection)
     count = scatter(cast(kept, wide), selection, cast(chosen, wide), "add")
     share = cast(cast(gradient, wide) / count, gradient.dtype)
     return where(kept, share, 0), where(chosen, gather(share, selection), 0)
+
+
+def _of_factors(gradient: Tensor, base: Tensor, values: Tensor, selection: Selection) -> Gradients:
+    """A factor gets the product of the others at its place. Zeros are counted, not divided by."""
+    is_zero = values == 0
+    factors, counted = where(is_zero, 1, values), cast(is_zero, dtypes.int32)
+    zero_count = scatter(zeros_like(base, dtypes.int32), selection, counted, "add")
+    product = gather(scatter(base, selection, factors, "multiply"), selection)
+    others = where(gather(zero_count, selection) > counted, 0, product / factors)
+    of_base = scatter(gradient, selection, values, "multiply")
+    return of_base, gather(gradient, selection) * others
 
 
 def _of_last_writes(gradient: Tensor, selection: Selection) -> Tensor:

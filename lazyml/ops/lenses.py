@@ -1,0 +1,62 @@
+"""Views in another dtype: the parts of complex numbers, and the same bits read otherwise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lazyml.ambient import grad_enabled
+from lazyml.ir.dtypes import DTypeLike, as_dtype
+from lazyml.ops.bits import reinterpreted
+from lazyml.ops.complex_numbers import complex_of, imag, real
+from lazyml.ops.creation import zeros_like
+from lazyml.ops.movement import broadcast_to, reshape
+from lazyml.tensor.aliasing import alias_of
+from lazyml.tensor.lens import Lens
+from lazyml.tensor.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class _Part(Lens[Tensor]):
+    imaginary: bool
+
+    def read(self, source: Tensor) -> Tensor:
+        return imag(source) if self.imaginary else real(source)
+
+    def written(self, source: Tensor, value: Tensor) -> Tensor:
+        parts = (real(source), value) if self.imaginary else (value, imag(source))
+        return complex_of(*parts)
+
+
+@dataclass(frozen=True)
+class _Bits(Lens[Tensor]):
+    def read(self, source: Tensor) -> Tensor:
+        return reinterpreted(source, self.dtype)
+
+    def written(self, source: Tensor, value: Tensor) -> Tensor:
+        if source.requires_grad and grad_enabled.get():
+            raise RuntimeError(
+                "no gradient can follow a write to the bits of a tensor; do it under lm.no_grad()"
+            )
+        return reinterpreted(value, source.dtype)
+
+
+def view_of_part(x: Tensor, imaginary: bool) -> Tensor:
+    """`x.real` or `x.imag`. The imaginary part of real numbers is read-only."""
+    if x.dtype.is_complex:
+        return alias_of(x, _Part(x.shape, x.dtype, x.shape, x.dtype.real, imaginary))
+    return broadcast_to(zeros_like(x), x.shape) if imaginary else reshape(x, x.shape)
+
+
+def view_of_bits(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x.view(dtype)`."""
+    dtype = as_dtype(dtype)
+    if dtype is x.dtype:
+        return reshape(x, x.shape)
+    length = x.shape[-1] * x.itemsize if x.ndim else x.itemsize
+    if length % dtype.itemsize or (not x.ndim and length != dtype.itemsize):
+        raise ValueError(
+            f"the last axis of {x.dtype} in shape {x.shape} has {length} bytes, which cannot be "
+            f"read as {dtype}"
+        )
+    shape = (*x.shape[:-1], length // dtype.itemsize) if x.ndim else ()
+    return alias_of(x, _Bits(x.shape, x.dtype, shape, dtype))
