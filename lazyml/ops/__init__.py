@@ -122,6 +122,7 @@ from lazyml.ops.elementwise import (
     tan,
     tanh,
     trunc,
+    where,
 )
 from lazyml.ops.float_functions import (
     cbrt,
@@ -295,7 +296,6 @@ from lazyml.ops.selection import (
     partition,
     piecewise,
     select,
-    where,
 )
 from lazyml.ops.set_operations import intersect1d, setdiff1d, setxor1d, union1d
 from lazyml.ops.sets import unique, unique_all, unique_counts, unique_inverse, unique_values

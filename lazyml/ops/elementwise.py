@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+from typing import Any, overload
 
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import Format
@@ -451,15 +452,23 @@ def _whole_power(z: Tensor, exponent: int) -> Tensor:
     return result if exponent > 0 else 1 / result
 
 
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+@overload
+def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None, /) -> Any:
     """Take each element from `x1` where `condition` holds, and from `x2` elsewhere.
 
-    All three broadcast. For NumPy's form with one argument, use `nonzero`.
+    All three broadcast. The condition alone gives the coordinates where it holds, as `nonzero`.
 
         >>> x = lm.arange(4)
         >>> lm.where(x > 1, x, -1).tolist()
         [-1, -1, 2, 3]
     """
+    if x1 is None or x2 is None:
+        if x1 is not x2:
+            raise ValueError("where takes both x1 and x2, or neither")
+        return as_tensor(condition).nonzero()
     device = common_device(condition, x1, x2)
     condition, values = as_tensor(condition, device), prepare((x1, x2), device)
     dtype = promoted_dtype(*values)

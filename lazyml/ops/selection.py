@@ -3,41 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal
 
 from lazyml.ir import dtypes
-from lazyml.ops import elementwise
 from lazyml.ops.arguments import as_integers, broadcast_shapes, is_sequence
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, cast, expand
 from lazyml.ops.coordinates import Mode, in_range
 from lazyml.ops.creation import zeros_like
+from lazyml.ops.elementwise import where
 from lazyml.ops.indexing import nonzero, take, take_along_axis
 from lazyml.ops.joining import stack
 from lazyml.ops.movement import flatten
 from lazyml.ops.operands import alike, along, integers
 from lazyml.ops.sorting import argsort, sort
 from lazyml.tensor.tensor import Tensor
-
-
-@overload
-def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
-@overload
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
-def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None, /) -> Any:
-    """Take each element from `x1` where `condition` holds, and from `x2` elsewhere.
-
-    All three broadcast. With the condition alone, it gives the coordinates where that holds, as
-    `nonzero` does.
-
-        >>> x = lm.arange(4)
-        >>> lm.where(x > 1, x, -1).tolist()
-        [-1, -1, 2, 3]
-    """
-    if x1 is not None and x2 is not None:
-        return elementwise.where(condition, x1, x2)
-    if x1 is not None or x2 is not None:
-        raise ValueError("where takes both x1 and x2, or neither")
-    return nonzero(condition)
 
 
 def select(
@@ -52,7 +31,7 @@ def select(
         raise TypeError("the conditions of select must be boolean")
     _, result, *choices = alike(conditions[0], default, *choicelist)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        result = elementwise.where(condition, choice, result)
+        result = where(condition, choice, result)
     return result
 
 
