@@ -104,6 +104,9 @@ class CheckedPlan(Executable):
         for node, found, wanted in zip(
             kernel.outputs, outputs, reference(kernel.outputs), strict=True
         ):
+            whole = node.inputs[0] if node.op is Op.RESULT else node
+            if whole.op is Op.ROUTINE and node.arg in whole.arg.arbitrary:
+                continue
             wrong = _wrong_elements(kernel, inputs, found, wanted)
             if wrong.sum() > wrong.size * _ALLOWED_AT_STEPS * _has_steps(kernel):
                 at = tuple(int(n) for n in np.argwhere(wrong)[0])

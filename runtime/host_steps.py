@@ -1,4 +1,4 @@
-"""Plans that stop for work on the host, such as an exchange with other processes.
+"""Plans that stop for work on the host, such as an exchange with other processes, or LAPACK.
 
 The kernels between two host steps are recorded together, like those of any other plan.
 """
@@ -35,7 +35,8 @@ def buffer_at(place: Place, slots: Sequence[Buffer]) -> Buffer:
 
 def on_host(kernel: Kernel) -> bool:
     """Whether Python runs this step, and not the device."""
-    return kernel.outputs[0].op is Op.HOST
+    node = kernel.leader
+    return node is not None and (node.op is Op.HOST or (node.op is Op.ROUTINE and node.arg.on_host))
 
 
 class SegmentedPlan(Executable):
@@ -44,18 +45,15 @@ class SegmentedPlan(Executable):
     def __init__(
         self,
         plan: Plan,
-        device: Device,
         prepare: Callable[[Plan], Executable],
         apart: Callable[[Kernel], bool] = on_host,
     ) -> None:
-        """A segment ends where `apart` changes its answer."""
+        """A segment ends where `apart` changes its answer. `prepare` gets each host step alone."""
         self._parts: list[tuple[Executable, Sequence[Step]]] = []
         for _, group in itertools.groupby(plan.steps, lambda step: apart(step.kernel)):
             steps = tuple(group)
-            if on_host(steps[0].kernel):
-                self._parts += [(_HostStep(step, device), [step]) for step in steps]
-            else:
-                self._parts.append((prepare(dataclasses.replace(plan, steps=steps)), steps))
+            for some in [(step,) for step in steps] if on_host(steps[0].kernel) else [steps]:
+                self._parts.append((prepare(dataclasses.replace(plan, steps=some)), some))
         limits = (part.specialise_after for part, _ in self._parts)
         self.specialise_after = min(filter(None, limits), default=None)
 
@@ -75,7 +73,7 @@ class SegmentedPlan(Executable):
         times: list[float] = []
 
         def run(part: Executable, steps: Sequence[Step]) -> None:
-            if time_kernels is None or isinstance(part, _HostStep):
+            if time_kernels is None or isinstance(part, HostStep):
                 times.extend(part.run_timed(slots, scalars))
             else:
                 times.extend(time_kernels(part, steps))
@@ -97,7 +95,35 @@ class SegmentedPlan(Executable):
             raise
 
 
-class _HostStep(Executable):
+class HostStep(Executable):
+    """A step that Python runs."""
+
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
+        start = time.perf_counter()
+        self.run(slots, scalars)
+        return [time.perf_counter() - start]
+
+
+class HostRoutine(HostStep):
+    """Downloads a kernel's inputs, lets `function` fill its outputs, and uploads those."""
+
+    def __init__(self, step: Step, device: Device, function: Callable[..., None]) -> None:
+        self._step, self._device, self._function = step, device, function
+
+    def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
+        step, kernel = self._step, self._step.kernel
+        inputs, outputs = (
+            [np.empty(node.shape, node.dtype.dtype) for node in nodes]
+            for nodes in (kernel.inputs, kernel.outputs)
+        )
+        for array, place in zip(inputs, step.reads, strict=True):
+            self._device.download(buffer_at(place, slots), array.reshape(-1).view(np.uint8))
+        self._function(inputs, [scalars[at] for at in step.scalars], outputs)
+        for array, place in zip(outputs, step.writes, strict=True):
+            self._device.upload(buffer_at(place, slots), array.reshape(-1).view(np.uint8))
+
+
+class Exchange(HostStep):
     """Downloads a value, lets a Python function change it, and uploads the result."""
 
     def __init__(self, step: Step, device: Device) -> None:
@@ -112,8 +138,3 @@ class _HostStep(Executable):
         self._device.download(buffer_at(self._source, slots), data)
         work.function(self._array, *work.arguments)
         self._device.upload(buffer_at(self._target, slots), data)
-
-    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
-        start = time.perf_counter()
-        self.run(slots, scalars)
-        return [time.perf_counter() - start]

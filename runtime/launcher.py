@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from lazyml.errors import DeviceError
 from lazyml.ir.dtypes import Number
+from lazyml.ir.node import Op
 from lazyml.runtime import settings, timing
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device, Executable
 from lazyml.runtime.dump import dump_plan
-from lazyml.runtime.host_steps import SegmentedPlan, on_host
+from lazyml.runtime.host_steps import Exchange, HostRoutine, SegmentedPlan, on_host
 from lazyml.runtime.memory import Buffer
 from lazyml.schedule.plan import Plan
 
@@ -32,7 +33,17 @@ class Launcher:
 
     def _prepare(self, plan: Plan, specialise: bool) -> Executable:
         if any(on_host(step.kernel) for step in plan.steps):
-            return SegmentedPlan(plan, self.device, lambda part: self._prepare(part, specialise))
+            return SegmentedPlan(plan, lambda part: self._prepare_segment(part, specialise))
+        return self._prepare_segment(plan, specialise)
+
+    def _prepare_segment(self, plan: Plan, specialise: bool) -> Executable:
+        """Kernels of the device, or one step of the host."""
+        if plan.steps and on_host((step := plan.steps[0]).kernel):
+            if step.kernel.outputs[0].op is Op.HOST:
+                return Exchange(step, self.device)
+            from lazyml.runtime.numpy.interpreter import Interpreter
+
+            return HostRoutine(step, self.device, Interpreter().prepare(step.kernel))
         if settings.level("CHECK"):
             from lazyml.runtime.checking import CheckedPlan
 

@@ -96,6 +96,8 @@ class IndexCheck(NamedTuple):
     #: The user's code object and bytecode offset.
     code: CodeType
     offset: int
+    #: If it is a matrix that is checked: what is wrong with one that fails.
+    problem: str | None = None
 
 
 #: The `arg` of such a scalar.

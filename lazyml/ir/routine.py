@@ -23,6 +23,10 @@ class Routine:
     name: ClassVar[str]
     #: The module of those functions, in `codegen/templates/routines` and `runtime/numpy/routines`.
     family: ClassVar[str]
+    #: Whether it has no template, and is a step of its plan that NumPy runs on the host.
+    on_host: ClassVar[bool] = False
+    #: The results that have several right values, as an eigenvector has two signs.
+    arbitrary: ClassVar[tuple[int, ...]] = ()
 
     def results(self, *operands: Node) -> list[tuple[Shape, DType]]:
         """The shape and dtype of each result."""

@@ -68,7 +68,7 @@ class Function:
         for number, output in enumerate(outputs):
             if isinstance(output, Tensor):
                 outputs[number] = output = output._snapshot()
-                if output.dtype.is_float and any(parents):
+                if output.dtype.is_inexact and any(parents):
                     record = record or own_record(rule, output.node, parents)
                     output._history = _result_record(record, number, output.node)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
@@ -107,7 +107,7 @@ class _Backward:
     def _restored(self, record: Record, node: Node, device: Device, history: Any) -> Tensor:
         tensor = Tensor(node, device)
         if isinstance(history, int):
-            history = _result_record(record, history, node) if node.dtype.is_float else None
+            history = _result_record(record, history, node) if node.dtype.is_inexact else None
         tensor._history = history
         return tensor
 

@@ -1,4 +1,4 @@
-"""Norms of vectors and matrices."""
+"""Norms of vectors. Those of matrices can need an SVD, and are in `lazyml/linalg`."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from lazyml.ops.conversion import (
     cast,
 )
 from lazyml.ops.elementwise import where
-from lazyml.ops.matrices import as_matrices
-from lazyml.ops.movement import moveaxis
 from lazyml.tensor.tensor import Tensor
 
 
@@ -34,6 +32,7 @@ def vector_norm(
     elements. Where the norm is 0, so is its gradient.
     """
     x = as_tensor(x)
+    x = abs(x) if x.dtype.is_complex else x
     dtype, axes = x.dtype if x.dtype.is_float else dtypes.float32, as_axes(axis, x.ndim)
     wide = cast(x, dtypes.accumulator(dtype))
     if ord == math.inf:
@@ -50,38 +49,3 @@ def vector_norm(
         terms = where(zero, 0 if ord > 0 else math.inf, abs(where(zero, 1, wide)) ** ord)
     total = reduction.sum(terms, axes, keepdims=keepdims)
     return cast(reduction.root(total, ord) if ord > 0 else total ** (1 / ord), dtype)
-
-
-def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
-    """A norm of each matrix in the last two axes.
-
-    `ord` is "fro" for the root of the sum of squares, 1 for the largest sum of magnitudes in a
-    column, or `inf` for that in a row; -1 and `-inf` give the smallest. The orders 2, -2 and "nuc"
-    need an SVD, and raise `NotImplementedError`.
-    """
-    x = as_matrices(x, "matrix_norm")
-    if ord == "fro":
-        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
-    if ord in (2, -2, "nuc"):
-        raise NotImplementedError(f"the {ord!r} norm needs an SVD, which lazyml does not have")
-    if isinstance(ord, str) or abs(ord) not in (1, math.inf):
-        raise ValueError(f"{ord!r} is no order of a matrix norm")
-    sums = vector_norm(x, axis=-2 if abs(ord) == 1 else -1, keepdims=True, ord=1)
-    return vector_norm(sums, axis=(-2, -1), keepdims=keepdims, ord=math.copysign(math.inf, ord))
-
-
-def norm(
-    x: TensorLike, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
-) -> Tensor:
-    """`vector_norm` if `axis` is one axis, and `matrix_norm` if it is two. None means all.
-
-    Without an `ord`, it is the root of the sum of squares over any number of axes.
-    """
-    x = as_tensor(x)
-    axes = as_axes(axis, x.ndim)
-    if ord is None or (len(axes) == 1 and not isinstance(ord, str)):
-        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else float(ord))
-    if len(axes) != 2:
-        raise ValueError(f"a norm of order {ord!r} cannot run over axes {axes} of {x.shape}")
-    result = matrix_norm(moveaxis(x, axes, (-2, -1)), keepdims=keepdims, ord=ord)
-    return moveaxis(result, (-2, -1), axes) if keepdims else result

@@ -16,13 +16,10 @@ from lazyml.ops.conversion import (
     TensorLike,
     as_tensors,
     cast,
-    copy,
     expand,
 )
-from lazyml.ops.creation import eye
 from lazyml.ops.elementwise import multiply
 from lazyml.ops.joining import stack, unstack
-from lazyml.ops.matrices import as_matrices
 from lazyml.ops.movement import flatten, moveaxis, permute_dims, reshape
 from lazyml.ops.promotion import prepare, promoted_dtype
 from lazyml.tensor.aliasing import reshaped
@@ -162,21 +159,3 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
         raise ValueError(f"a cross product needs vectors of length 3, not {left.shape[-1]}")
     a, b = unstack(left, axis=-1), unstack(right, axis=-1)
     return stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
-
-
-def matrix_power(x: TensorLike, n: int, /) -> Tensor:
-    """The product of `n` copies of each square matrix in the last two axes.
-
-    `n=0` gives the identity. A negative `n` needs an inverse, and raises `NotImplementedError`.
-    """
-    x, n = as_matrices(x, "matrix_power"), operator.index(n)
-    if x.shape[-1] != x.shape[-2]:
-        raise ValueError(f"matrix_power needs square matrices, not shape {x.shape}")
-    if n < 0:
-        raise NotImplementedError("a negative power needs an inverse, which lazyml does not have")
-    if n == 0:
-        return expand(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
-    result = x
-    for digit in f"{n:b}"[1:]:
-        result = result @ result @ x if digit == "1" else result @ result
-    return copy(result)

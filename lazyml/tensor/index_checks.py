@@ -21,6 +21,16 @@ def new_check(extent: int, device: Device, operation: str = "indexing") -> Tenso
     """The operand of `check_index` that names the user's call, for the error message."""
     name, code, offset = user_call()
     check = IndexCheck(_SPELLINGS.get(name or operation, name or operation), extent, code, offset)
+    return _as_scalar(check, device)
+
+
+def new_matrix_check(problem: str, device: Device) -> Tensor:
+    """The same for an index into one place that is 1 if a matrix has this problem."""
+    name, code, offset = user_call()
+    return _as_scalar(IndexCheck(name or "linalg", 1, code, offset, problem), device)
+
+
+def _as_scalar(check: IndexCheck, device: Device) -> Tensor:
     return Tensor(Node(Op.SCALAR, (), (), dtypes.int32, INDEX_CHECK, check), device)
 
 

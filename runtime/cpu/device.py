@@ -109,7 +109,7 @@ class CpuDevice(CompiledDevice):
         kinds = {_is_left_to_numpy(step.kernel) for step in plan.steps}
         if len(kinds) > 1:
             prepare = functools.partial(self._prepare, specialise=specialise)
-            return SegmentedPlan(plan, self, prepare, apart=_is_left_to_numpy)
+            return SegmentedPlan(plan, prepare, apart=_is_left_to_numpy)
         if True in kinds:
             return InterpretedPlan(plan, self._interpreter)
         return super()._prepare(plan, specialise)

@@ -90,7 +90,7 @@ def why_uncountable(kernel: Kernel) -> str | None:
     for node in kernel.nodes:
         if node.op is Op.CUSTOM:
             return "the work of a custom kernel cannot be counted"
-        if node.op is Op.HOST:
+        if node.op is Op.HOST or (node.op is Op.ROUTINE and node.arg.on_host):
             return "this step runs on the host"
         if node.op in (Op.ATTENTION, Op.ATTENTION_GRAD) and "offset" in node.arg.roles:
             return "its work depends on how full the key and value cache is"

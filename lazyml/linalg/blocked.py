@@ -1,0 +1,177 @@
+"""Triangular solves, LU, Cholesky and QR at any size, from routines on panels and matrix products.
+
+Nearly all the arithmetic is in the products. None of this has gradients, or checks for failure.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lazyml.ir import factors
+from lazyml.ir.sizes import ceil_div, round_up
+from lazyml.linalg.parts import (
+    above,
+    adjoint,
+    as_column,
+    beside,
+    columns,
+    identity,
+    main_diagonal,
+    number,
+    on_diagonal,
+    padded,
+    per_matrix,
+    rows,
+    take_rows,
+    triangle,
+)
+from lazyml.linalg.running import run
+from lazyml.ops.complex_numbers import conj
+from lazyml.ops.elementwise import where
+from lazyml.tensor.aliasing import reshaped
+from lazyml.tensor.tensor import Tensor
+
+#: A thread keeps one row of a triangle's or of Cholesky's panel, so these can be wider than others.
+_WIDE_PANEL = 64
+
+
+def _width(a: Tensor, widest: int = 32) -> int:
+    return factors.panel_width(a.device.capabilities, a.dtype.itemsize, widest)
+
+
+def _half(order: int, width: int) -> int:
+    return round_up(ceil_div(order, 2), width)
+
+
+def substitute(t: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tensor:
+    """The solution of `t @ x = b`, for one triangle of `t`."""
+    width = _width(t) if t.device.capabilities.is_gpu else _WIDE_PANEL
+    if (order := t.shape[-1]) <= width:
+        return run(factors.Substitution, t, b, lower=lower, unit=unit)[0]
+    half, step = _half(order, width), 1 if lower else -1
+    first, second = [(0, half), (half, order)][::step]
+    early = substitute(columns(rows(t, *first), *first), rows(b, *first), lower, unit)
+    rest = rows(b, *second) - columns(rows(t, *second), *first) @ early
+    late = substitute(columns(rows(t, *second), *second), rest, lower, unit)
+    return above(*[early, late][::step])
+
+
+def cholesky(a: Tensor) -> Tensor:
+    """The first columns of the lower factor, from as many columns of the matrix."""
+    width, count = _width(a, _WIDE_PANEL), a.shape[-1]
+    if count <= width:
+        return run(factors.CholeskyPanel, a)[0]
+    half = _half(count, width)
+    left = cholesky(columns(a, 0, half))
+    rest = columns(rows(a, half), half) - rows(left, half) @ adjoint(rows(left, half, count))
+    return beside(left, padded(cholesky(rest), top=half))
+
+
+class Elimination(NamedTuple):
+    """A square system after Gaussian elimination. L is not kept: it has been applied."""
+
+    #: The diagonal blocks of U. Only their upper triangles count.
+    blocks: list[Tensor]
+    #: What lies right of each block: the rest of U's rows, then those of the right-hand sides.
+    strips: list[Tensor]
+    #: That of the permutation of the rows.
+    sign: Tensor
+
+    @property
+    def pivots(self) -> Tensor:
+        return beside(*map(main_diagonal, self.blocks))
+
+    def without_zeros(self, small: Tensor) -> Elimination:
+        """That of a matrix nearby, in which each pivot that is 0 has become `small`."""
+        blocks = [
+            where(on_diagonal(x) & (x == number(0, x)), per_matrix(small), x) for x in self.blocks
+        ]
+        return self._replace(blocks=blocks)
+
+    def solution(self) -> Tensor:
+        x = substitute(self.blocks[-1], self.strips[-1], lower=False)
+        for block, strip in zip(self.blocks[-2::-1], self.strips[-2::-1], strict=True):
+            rest = columns(strip, x.shape[-2]) - columns(strip, 0, x.shape[-2]) @ x
+            x = above(substitute(block, rest, lower=False), x)
+        return x
+
+
+def eliminate(a: Tensor, b: Tensor | None = None) -> Elimination:
+    """Eliminate below the diagonal of `a`, with partial pivoting, and do the same to `b`."""
+    rest, blocks, strips, signs = a if b is None else beside(a, b), [], [], []
+    while not blocks or rest.shape[-2]:
+        height = rest.shape[-2]
+        width = min(height, factors.lu_width(a.device.capabilities, a.dtype.itemsize, height))
+        panel, order, sign = run(factors.LuPanel, columns(rest, 0, width))
+        right = columns(rest, width)
+        blocks.append(rows(panel, 0, width))
+        top = take_rows(right, columns(order, 0, width))
+        strips.append(substitute(blocks[-1], top, lower=True, unit=True))
+        signs.append(sign * signs.pop() if signs else sign)
+        rest = take_rows(right, columns(order, width)) - rows(panel, width) @ strips[-1]
+    return Elimination(blocks, strips, signs[0])
+
+
+class Reflections(NamedTuple):
+    """The product of a panel's reflections, `1 - V T V^H`. See `factors.HouseholderPanel`.
+
+    T is the inverse of the triangle of `couplings` if each `tau` there is inverted. A `tau` may be
+    0, so the rows of that system are multiplied by them instead.
+    """
+
+    vectors: Tensor
+    couplings: Tensor
+
+    def apply(self, x: Tensor, inverse: bool = False) -> Tensor:
+        tau, couplings = as_column(main_diagonal(self.couplings)), self.couplings
+        tau, couplings = (conj(tau), couplings) if inverse else (tau, adjoint(couplings))
+        projected = tau * (adjoint(self.vectors) @ x)
+        return x - self.vectors @ substitute(tau * couplings, projected, inverse, unit=True)
+
+
+def _reflect(panel: Tensor) -> tuple[Reflections, Tensor]:
+    """The QR of a panel of any height.
+
+    Turning the rows below its top square changes neither R nor `tau`. So in a tall panel, many
+    workgroups first reduce those rows to small triangles, a block each.
+    """
+    *batch, height, width = panel.shape
+    tallest = factors.householder_height(panel.device.capabilities)
+    if height <= tallest:
+        vectors, upper, couplings = run(factors.HouseholderPanel, panel)
+        return Reflections(vectors, couplings), upper
+    count = ceil_div(height - width, tallest)
+    each = ceil_div(height - width, count)
+    below = padded(rows(panel, width), bottom=count * each - height + width)
+    inner, triangles = _reflect(reshaped(below, (*batch, count, each, width)))
+    stacked = reshaped(triangles, (*batch, count * width, width))
+    outer, upper = _reflect(above(rows(panel, 0, width), stacked))
+    tails = padded(reshaped(rows(outer.vectors, width), triangles.shape), bottom=each - width)
+    tails = rows(reshaped(inner.apply(tails), below.shape), 0, height - width)
+    return outer._replace(vectors=above(rows(outer.vectors, 0, width), tails)), upper
+
+
+def qr(a: Tensor, mode: str) -> list[Tensor]:
+    """The results of `numpy.linalg.qr`, for a matrix that is not empty."""
+    (height, length), count = a.shape[-2:], min(a.shape[-2:])
+    rest, panels, strips = a, {}, []
+    for start in range(0, count, _width(a)):
+        width = min(_width(a), count - start)
+        panels[start], upper = _reflect(columns(rest, 0, width))
+        rest = panels[start].apply(columns(rest, width), inverse=True)
+        strips.append(padded(beside(upper, rows(rest, 0, width)), left=start))
+        rest = rows(rest, width)
+    r = above(*strips)
+    if mode == "r":
+        return [r]
+    if mode == "raw":
+        vectors = beside(*(padded(panel.vectors, top=start) for start, panel in panels.items()))
+        packed = padded(triangle(vectors, lower=True, strict=True), right=length - count)
+        tau = beside(*(main_diagonal(panel.couplings) for panel in panels.values()))
+        return [(packed + padded(r, bottom=height - count)).mT, tau]
+    inner = height if mode == "complete" else count
+    q = identity(a, height - count, inner - count)
+    for panel in reversed(panels.values()):
+        width = panel.vectors.shape[-1]
+        q = panel.apply(beside(identity(a, q.shape[-2] + width, width), padded(q, top=width)))
+    return [q, padded(r, bottom=inner - count)]

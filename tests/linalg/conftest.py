@@ -1,0 +1,1 @@
+from tests.support.matrices import method  # noqa: F401
