@@ -1,9 +1,9 @@
-"""Reports indices out of range and singular matrices, without waiting after every run.
+"""Reports indices out of range and other bad values, without waiting after every run.
 
 Each run of a plan gives each of its index checks a word of the device's *fault table*. A kernel
 that meets a bad index sets that word. The host only logs the runs. The next read looks at the
 table, and if a word is set, goes through the log to find the *tainted* buffers: those that were
-computed from the bad index. A matrix that fails sets its word through such a check too.
+computed from the bad index. Another bad value, such as a singular matrix, sets off such a check too.
 """
 
 from __future__ import annotations
@@ -16,8 +16,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
-
-from numpy.linalg import LinAlgError
 
 from lazyml.ir.dtypes import Number
 from lazyml.ir.node import IndexCheck, source_line
@@ -45,14 +43,14 @@ class FaultTable(Protocol):
 
 @dataclass(eq=False)
 class Fault:
-    """One run of a check that met an index out of range, or a matrix that failed."""
+    """One run of a check that met an index out of range, or another bad value."""
 
     check: IndexCheck
     thread: int
     reported: bool = False
 
     def __str__(self) -> str:
-        operation, extent, code, offset, problem = self.check
+        operation, extent, code, offset, problem, _ = self.check
         file, line = source_line((code, offset, None, False)) or ("", 0)
         problem = problem or f"an index is out of range for extent {extent}"
         return f"{problem} in {operation} at {file}, line {line}"
@@ -135,7 +133,7 @@ class FaultLog:
             self.tainted, self.runs, self._slots, self._checks = tainted, [], [], []
 
     def check(self, buffer: Buffer) -> None:
-        """Raise IndexError or LinAlgError if `buffer` must not be read."""
+        """Raise the error of a fault if `buffer` must not be read."""
         self.collect()
         for fault, exposure in self.tainted.get(buffer.reference, {}).items():
             if exposure is not Exposure.TRAINED or not fault.reported:
@@ -167,7 +165,7 @@ class FaultLog:
             for other in taint:
                 other.reported |= other.check == fault.check and other.thread == fault.thread
         fault.reported = True
-        error, what = (LinAlgError, "the result") if fault.check.problem else (IndexError, "it")
+        error, what = fault.check.error, "the result" if fault.check.problem else "it"
         if exposure is Exposure.TRAINED:
             raise error(
                 f"{fault}. A training step has taken {what} for 0. The weights can be read and "

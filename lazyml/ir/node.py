@@ -96,8 +96,9 @@ class IndexCheck(NamedTuple):
     #: The user's code object and bytecode offset.
     code: CodeType
     offset: int
-    #: If it is a matrix that is checked: what is wrong with one that fails.
+    #: If the index only stands for a verdict on a value: what is wrong with a value that fails.
     problem: str | None = None
+    error: type[Exception] = IndexError
 
 
 #: The `arg` of such a scalar.

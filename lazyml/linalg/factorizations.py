@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple, overload
 from lazyml.linalg import methods
 from lazyml.linalg.operands import matrices, result_dtype, squares, working
 from lazyml.linalg.parts import adjoint, columns, on_diagonal, padded, triangle
-from lazyml.linalg.running import together
+from lazyml.linalg.running import matrix_check, together
 from lazyml.linalg.solving import SolveTriangular
 from lazyml.ops.conversion import TensorLike, cast
 from lazyml.ops.custom_gradients import Function
 from lazyml.ops.elementwise import where
-from lazyml.tensor.index_checks import new_matrix_check
 from lazyml.tensor.tensor import Tensor
 
 
@@ -24,7 +23,7 @@ class QRResult(NamedTuple):
 class _Cholesky(Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, upper: bool) -> Tensor:
-        ctx.check = new_matrix_check("Matrix is not positive definite", a.device)
+        ctx.check = matrix_check("Matrix is not positive definite", a.device)
         lower = methods.cholesky(adjoint(a) if upper else a, ctx.check)
         ctx.save_for_backward(lower)
         return lower

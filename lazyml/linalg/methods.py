@@ -25,8 +25,9 @@ from lazyml.linalg.parts import (
     per_matrix,
     rows,
 )
-from lazyml.linalg.running import run, unless
+from lazyml.linalg.running import run
 from lazyml.ops import reduction
+from lazyml.ops.checks import unless
 from lazyml.ops.complex_numbers import real
 from lazyml.ops.conversion import expand
 from lazyml.ops.data_types import finfo

@@ -1,20 +1,20 @@
-"""Runs matrix routines on tensors, and makes their failures raise when a result is read."""
+"""Runs matrix routines on tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lazyml.ir import dtypes
+from numpy.linalg import LinAlgError
+
 from lazyml.ir.factors import MatrixRoutine
 from lazyml.ir.node import Op
-from lazyml.linalg.parts import number
 from lazyml.ops.complex_numbers import as_pairs, from_pairs
-from lazyml.ops.conversion import cast, expand
-from lazyml.ops.elementwise import where
+from lazyml.ops.conversion import expand
 from lazyml.ops.movement import contiguous
 from lazyml.ops.routines import run_routine
-from lazyml.tensor.aliasing import reshaped
+from lazyml.runtime.device import Device
 from lazyml.tensor.building import apply, constant
+from lazyml.tensor.index_checks import new_value_check
 from lazyml.tensor.tensor import Tensor
 
 
@@ -36,19 +36,8 @@ def run(kind: type[MatrixRoutine], *operands: Tensor, **settings: object) -> lis
     ]
 
 
-def unless(failed: Tensor, check: Tensor | None, x: Tensor) -> Tensor:
-    """`x`, which raises the error of `check` when it is read if a matrix has `failed`.
-
-    A failure is an index of 1 into an extent of 1, so it is traced as any bad index is. That
-    matrix's result becomes 0, which leaves a training step's weights finite.
-    """
-    if check is None:
-        return x
-    index = cast(failed, dtypes.int32)
-    operands = (index, number(1, index), check)
-    zero = apply(Op.ELEMENTWISE, operands, index.shape, dtypes.int32, "check_index")
-    passed = reshaped(index == zero, (*index.shape, *(1,) * (x.ndim - index.ndim)))
-    return where(passed, x, number(0, x))
+def matrix_check(problem: str, device: Device) -> Tensor:
+    return new_value_check(problem, LinAlgError, device)
 
 
 def together(results: Sequence[Tensor]) -> tuple[Tensor, ...]:

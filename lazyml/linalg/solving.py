@@ -11,16 +11,16 @@ from numpy.linalg import LinAlgError
 from lazyml.linalg import methods
 from lazyml.linalg.operands import result_dtype, squares, working
 from lazyml.linalg.parts import adjoint, as_column, identity, triangle
+from lazyml.linalg.running import matrix_check
 from lazyml.ops.arguments import as_axes, broadcast_shapes
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, cast, expand
 from lazyml.ops.custom_gradients import Function
 from lazyml.ops.movement import flatten, moveaxis, reshape
-from lazyml.tensor.index_checks import new_matrix_check
 from lazyml.tensor.tensor import Tensor
 
 
 def singular_check(a: Tensor) -> Tensor:
-    return new_matrix_check("Singular matrix", a.device)
+    return matrix_check("Singular matrix", a.device)
 
 
 class Solve(Function):

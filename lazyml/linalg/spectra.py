@@ -17,13 +17,12 @@ from lazyml.linalg.parts import (
     rows,
 )
 from lazyml.linalg.parts import hermitian as mirrored
-from lazyml.linalg.running import together
+from lazyml.linalg.running import matrix_check, together
 from lazyml.linalg.solving import Solve, singular_check
 from lazyml.ops.complex_numbers import conj, real
 from lazyml.ops.conversion import TensorLike, cast
 from lazyml.ops.custom_gradients import Function
 from lazyml.ops.elementwise import where
-from lazyml.tensor.index_checks import new_matrix_check
 from lazyml.tensor.tensor import Tensor
 
 _NO_EIGENVALUES = "Eigenvalues did not converge, as happens with infinities or NaN"
@@ -71,7 +70,7 @@ def _skew(x: Tensor) -> Tensor:
 class _Eigh(Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, lower: bool, vectors: bool) -> tuple[Tensor, ...]:
-        check = new_matrix_check(_NO_EIGENVALUES, a.device)
+        check = matrix_check(_NO_EIGENVALUES, a.device)
         found = together(methods.eigh(a, lower, vectors, check))
         ctx.save_for_backward(*found)
         return found
@@ -111,7 +110,7 @@ def eigvalsh(a: TensorLike, /, UPLO: str = "L") -> Tensor:  # noqa: N803
 class _Eig(Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, vectors: bool) -> tuple[Tensor, ...]:
-        found = together(methods.eig(a, vectors, new_matrix_check(_NO_EIGENVALUES, a.device)))
+        found = together(methods.eig(a, vectors, matrix_check(_NO_EIGENVALUES, a.device)))
         ctx.save_for_backward(*found)
         ctx.is_complex = a.dtype.is_complex
         return found
@@ -148,7 +147,7 @@ class Svd(Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, vectors: bool, full: bool) -> tuple[Tensor, ...]:
-        found = together(methods.svd(a, vectors, full, new_matrix_check(_NO_SVD, a.device)))
+        found = together(methods.svd(a, vectors, full, matrix_check(_NO_SVD, a.device)))
         ctx.save_for_backward(*found)
         return found
 

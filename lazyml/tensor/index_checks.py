@@ -24,10 +24,10 @@ def new_check(extent: int, device: Device, operation: str = "indexing") -> Tenso
     return _as_scalar(check, device)
 
 
-def new_matrix_check(problem: str, device: Device) -> Tensor:
-    """The same for an index into one place that is 1 if a matrix has this problem."""
+def new_value_check(problem: str, error: type[Exception], device: Device) -> Tensor:
+    """The same for an index into one place that is 1 if a value has this problem; see `unless`."""
     name, code, offset = user_call()
-    return _as_scalar(IndexCheck(name or "linalg", 1, code, offset, problem), device)
+    return _as_scalar(IndexCheck(name or "an operation", 1, code, offset, problem, error), device)
 
 
 def _as_scalar(check: IndexCheck, device: Device) -> Tensor:

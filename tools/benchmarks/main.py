@@ -71,6 +71,8 @@ ARRAY_ROWS = {
         ("A8", "Matmul 4096^3 f64", 0.3, "arrays.matmul"),
         ("A9a", "FFT of 4,096 rows of 4,096 complex64", 0.5, "arrays_fft.rows"),
         ("A9b", "2-D FFT of 4096^2 complex64", 0.5, "arrays_fft.plane"),
+        ("A10a", "solve of 10,000 systems of 16", 0.4, "arrays_linalg.small_systems"),
+        ("A10b", "Cholesky of 4096^2 f32", 0.4, "arrays_linalg.cholesky"),
     ]
 }
 
