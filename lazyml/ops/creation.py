@@ -16,6 +16,7 @@ from lazyml.ops.conversion import (
     TensorLike,
     _weak_float,
     as_tensor,
+    as_tensors,
     asarray,
     astype,
     cast,
@@ -191,8 +192,8 @@ def arange(
 
 
 def linspace(
-    start: complex,
-    stop: complex,
+    start: TensorLike,
+    stop: TensorLike,
     /,
     num: int = 50,
     endpoint: bool = True,
@@ -203,8 +204,16 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`, float32 by default.
 
     `endpoint=False` stops one step short. They are worked out on the host in float64, and rounded
-    once.
+    once. Ends that are arrays, or have gradients, give a line for each element along a new first
+    axis, which the device works out.
     """
+    if any(np.ndim(x) or getattr(x, "requires_grad", False) for x in (start, stop)):
+        first, last = as_tensors(start, stop, device=device and get_device(device))
+        wide = dtypes.promote(dtypes.promote(first.dtype, last.dtype), dtypes.float32)
+        lines = _lines(cast(first, wide), cast(last, wide), num, endpoint)
+        if dtype is not None and as_dtype(dtype).is_integer:
+            lines = lines // 1
+        return astype(lines, dtype, copy=False, device=device)
     ends = [x.item() if hasattr(x, "item") else x for x in (start, stop)]
     is_complex = any(isinstance(x, complex) for x in ends)
     with np.errstate(all="ignore"):
@@ -213,6 +222,15 @@ def linspace(
         return asarray(values, dtypes.complex64 if dtype is None else dtype, device=device)
     integer = dtype is not None and as_dtype(dtype).is_integer
     return asarray(np.floor(values) if integer else values, _float_by_default(dtype), device=device)
+
+
+def _lines(first: Tensor, last: Tensor, count: int, endpoint: bool) -> Tensor:
+    span = last - first
+    place = iota(as_shape((count,) + (1,) * span.ndim), 0, span.device)
+    lines = first + cast(place, span.dtype) * (span / max(count - endpoint, 1))
+    if endpoint and count > 1:
+        lines[-1] = last
+    return lines
 
 
 def eye(

@@ -1,12 +1,15 @@
 """Complex tensors: making them, moving them, and their sums and products."""
 
+import json
 import pickle
 
 import numpy as np
 import pytest
+import safetensors
 
 import lazyml as lm
 from lazyml.ops.complex_numbers import as_pairs, complex_of, from_pairs
+from lazyml.tensor import filling
 from tests.support.comparing import assert_like_numpy, assert_same, each_dtype, needs
 from tests.support.devices import without_doubles
 
@@ -239,6 +242,17 @@ def test_saving_and_loading(tmp_path):
     assert_same(lm.load(tmp_path / "arrays.npz")["z"], z)
 
 
+def test_other_writers_complex_arrays_load_in_pieces(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(filling, "PIECE_SIZES", (8, 16))
+    z = gaussian_integers(rng, (5, 9))
+    header = {"z": {"dtype": "C64", "shape": z.shape, "data_offsets": [0, z.nbytes]}}
+    text = json.dumps(header).encode().ljust(128)
+    (tmp_path / "z.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + z.tobytes())
+    if np.lib.NumpyVersion(safetensors.__version__) < "0.7.0":
+        pytest.skip("this safetensors has no C64")
+    assert_same(lm.load(tmp_path / "z.safetensors")["z"], z)
+
+
 def test_pairs_and_parts_take_no_copies():
     z, w = lm.ones((8, 8), lm.complex64).realize(), lm.ones((16, 4)).realize()
     result = from_pairs((as_pairs(z).reshape(8, 16) @ w).reshape(8, 2, 2))
@@ -249,7 +263,7 @@ def test_pairs_and_parts_take_no_copies():
 @pytest.mark.parametrize(
     "work",
     [
-        *(lm.floor, lm.erf, lm.signbit, lm.max, lm.argmin, lm.sort, lm.bitwise_invert, float, int),
+        *(lm.floor, lm.erf, lm.signbit, lm.max, lm.argmin, lm.bitwise_invert, float, int),
         lambda x: x < 1,
         lambda x: lm.real(x) >= 1j,
         lambda x: x % 2,

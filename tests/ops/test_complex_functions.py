@@ -140,6 +140,12 @@ def test_exact_cases_are_numpys():
         )
 
 
+def test_expm1_has_the_special_cases_of_the_array_api():
+    inf, nan = np.inf, np.nan
+    z = lm.asarray([complex(*parts) for parts in ((-0.0, 0), (-1e9, inf), (-inf, inf), (inf, 0))])
+    assert repr(lm.expm1(z).tolist()) == repr([0j, complex(nan, nan), -1 + 0j, complex(inf, 0)])
+
+
 def test_powers(rng):
     z, w = rng.standard_normal((2, 50, 2)).view(np.complex128)[..., 0]
     x = lm.asarray(z)

@@ -103,3 +103,17 @@ def test_a_filled_tensor_can_be_written(device):
 def test_wrong_arguments_are_refused(error, message, action):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.parametrize(("count", "endpoint"), [(0, True), (1, True), (7, True), (4, False)])
+def test_linspace_takes_arrays_as_ends(count, endpoint):
+    start = np.array([[0.1], [-3.0]])
+    for stop, dtype in (([1.7, 2.0, 9.0], None), (2j, None), (8, np.int64)):
+        made = lm.linspace(lm.asarray(start), stop, count, endpoint, dtype).numpy()
+        expected = np.linspace(start, stop, count, endpoint, dtype=dtype)
+        assert made.dtype == expected.dtype
+        np.testing.assert_allclose(made, expected, rtol=1e-15, atol=1e-15)
+
+
+def test_the_ends_of_linspace_have_gradients():
+    assert lm.grad(lambda stop: lm.linspace(1, stop, 5).sum())(3.0).item() == 2.5

@@ -151,7 +151,7 @@ def _exponential(z: Complex) -> Complex:
 
 def _exponential_less_one(z: Complex) -> Complex:
     whole, half = _exponential(z), _sin(z.im * 0.5)
-    near = _expm1(z.re) * _cos(z.im) - half * half * 2
+    near = _where(_is_zero(z), 0, _expm1(z.re) * _cos(z.im) - half * half * 2)
     return Complex(_where(abs(z.re) < 1, near, whole.re - 1), whole.im)
 
 
