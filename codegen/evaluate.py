@@ -55,6 +55,8 @@ class Evaluator:
         self.computed: dict[Node, Callable[[], Value]] = {}
         #: Given a value from a block that has ended, may bring it into the present one.
         self.recall: Callable[[Request, Value], Value | None] = lambda request, value: None
+        #: Two expressions that the template knows to be equal. The second is plainly aligned.
+        self.aligned: tuple[Index, Index] | None = None
         self._known: dict[Request, Value] = {}
         self._width = 1
         self._lane = builder.coerce(0)
@@ -217,11 +219,18 @@ class Evaluator:
             builder.report_fault(word)
         return builder.select(inside, value, 0).to(dtypes.int32).named("checked")
 
+    def _vector_position(self, address: Address, width: int) -> Index | None:
+        if self.aligned is not None:
+            hidden, plain = self.aligned
+            if (rest := address.position - hidden).names.isdisjoint(hidden.names):
+                address = address._replace(position=rest + plain)
+        return vector_position(address, width)
+
     def load(self, address: Address) -> Value:
         """The element at an address. Where a condition fails, it is some other element."""
         node, position, conditions = address
         buffer = self.builder.inputs[node.arg]
-        vector, lane = vector_position(address, self._width), self._lane
+        vector, lane = self._vector_position(address, self._width), self._lane
         if vector is None and (vector := _shuffled_vector(address, self._width)) is not None:
             lane = self.builder.index(position % self._width)
         if vector is None or node.size < self._width:
@@ -256,7 +265,7 @@ class Evaluator:
     def write(self, node: Node, array: Memory, position: Index) -> None:
         """Write each lane of `array` to an output, at a position that may depend on the lane."""
         builder, buffer, width = self.builder, self.builder.outputs[node], array.length or 1
-        vector = vector_position(Address(node, position, ()), width)
+        vector = self._vector_position(Address(node, position, ()), width)
         if vector is not None:
             values = [builder.load(array, lane) for lane in range(width)]
             storage.store_lanes(buffer, node.dtype, builder.index(vector), values)

@@ -7,7 +7,8 @@ has loaded or computed for an element stays in registers for the next, if the ro
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lazyml.codegen import storage
@@ -18,10 +19,10 @@ from lazyml.codegen.kernel_ir.builder import Value
 from lazyml.codegen.kernel_ir.program import Block, Declare, Store
 from lazyml.codegen.kernel_ir.types import Memory, register_dtype, register_words
 from lazyml.codegen.templates.teams import Teams
-from lazyml.codegen.templates.vectors import vector_width
+from lazyml.codegen.templates.vectors import RUN, vector_width
 from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
-from lazyml.ir.index import Index
+from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node, Op
 from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below
 
@@ -35,6 +36,8 @@ _SINGLES_IN_FLIGHT = 20
 _SECTOR = 32
 #: The registers that a sweep needs beside the elements that it keeps, and the fewest for a thread.
 _BESIDE_KEPT, _LEAST_REGISTERS = 40, 64
+#: From this length, a row that starts off a vector's boundary is still loaded in vectors.
+_LONG = 500
 _COLUMN = "column"
 
 
@@ -127,9 +130,14 @@ class _RowKernel:
         self.along = self.frame.rows_are_contiguous
         #: Lanes run along a row where that is contiguous, and otherwise across neighbouring rows.
         self.width = vector_width((*kernel.inputs, *kernel.outputs), self.frame.shape[-1])
+        #: The elements of a row that lie before its first aligned vector, or after its last.
+        self.edges = 0
+        if self.along and self.width == 1 and self.frame.shape[-1] == self.frame.length >= _LONG:
+            self.width = vector_width((*kernel.inputs, *kernel.outputs), RUN)
+            self.edges = (self.frame.length + 1) % self.width + self.width - 1
         self.row_width = 1 if self.along else self.width
         self.rows = self.frame.rows // self.row_width
-        self.vectors = self.frame.length * self.row_width // self.width
+        self.vectors = (self.frame.length - self.edges) * self.row_width // self.width
         teams = choose_teams(builder, self.rows, self.vectors, self.along, max_threads)
         if self.along and self.width == 1:
             teams = _for_single_loads(teams, self.frame)
@@ -146,6 +154,16 @@ class _RowKernel:
         self.sweeps: list[_Sweep] = []
         self.kept: dict[Value, Memory] = {}
         self.evaluator.recall = self._recall
+        self.head = self._align() if self.edges else ZERO
+
+    def _align(self) -> Index:
+        """Find how many elements come before the row's first aligned vector."""
+        builder, width, start = self.builder, self.width, self.first_row * self.frame.length
+        head = builder.bind("head", 0 - builder.index(start) & width - 1, width)
+        vectors = self.frame.rows * self.frame.length // width
+        first = builder.bind("first", builder.index(start + head) // width, vectors)
+        self.evaluator.aligned = start + head, first * width
+        return head
 
     def _is_short(self, teams: Teams) -> bool:
         elements = ceil_div(self.vectors, teams.size) * self.width
@@ -202,6 +220,23 @@ class _RowKernel:
                 exists,
             )
 
+    def _position(self, vector: Index, lane: Index) -> Index:
+        if self.along:
+            return self.frame.position(self.first_row, self.head + vector * self.width + lane)
+        return self.frame.position(self.first_row + lane, vector)
+
+    @contextlib.contextmanager
+    def _edges(self) -> Iterator[Index]:
+        """Loop over the positions of this thread's elements that are in no vector."""
+        builder, size = self.builder, self.teams.size
+        with builder.loop(ceil_div(2 * self.width - 2, size), "edge") as turn:
+            edge = turn * size + self.teams.member
+            with builder.when(edge < builder.size(self.edges)):
+                tail = edge + builder.size(self.vectors * self.width)
+                column = builder.select(edge < builder.index(self.head), edge, tail)
+                at = builder.bind("edge", column, self.frame.length)
+                yield self.frame.position(self.first_row, at)
+
     def _sweep(self, reductions: list[Node], outputs: list[Node]) -> None:
         """One pass over the row, which accumulates `reductions` and writes `outputs`."""
         builder, evaluator = self.builder, self.evaluator
@@ -212,15 +247,15 @@ class _RowKernel:
             for node in reductions
         }
         partials = {node: builder.filled(node.label, starts[node], self.width) for node in starts}
-        with self._steps() as (step, vector, exists):
-            arrays, outer = evaluator.result_arrays(outputs, self.width), builder.block
-            with evaluator.lanes(self.width) as lane:
-                if self.along:
-                    position = self.frame.position(self.first_row, vector * self.width + lane)
-                else:
-                    position = self.frame.position(self.first_row + lane, vector)
-                if self.keeps and builder.block is not builder.body:
-                    slot = step * self.width + evaluator.lane
+
+        def visit(
+            width: int, place: Callable[[Index], Index], exists: Value | None, step: Value | None
+        ) -> None:
+            arrays, outer = evaluator.result_arrays(outputs, width), builder.block
+            with evaluator.lanes(width) as lane:
+                position = place(lane)
+                if self.keeps and step is not None and builder.block is not builder.body:
+                    slot = step * width + evaluator.lane
                     self.sweeps.append(_Sweep({outer, builder.block}, builder.block, slot))
                 for node, partial in partials.items():
                     value = evaluator.flat(node.inputs[0], position)
@@ -233,6 +268,12 @@ class _RowKernel:
                 with builder.when(exists, self.row_exists):
                     for node, array in arrays.items():
                         evaluator.write(node, array, position)
+
+        with self._steps() as (step, vector, exists):
+            visit(self.width, functools.partial(self._position, vector), exists, step)
+        if self.edges:
+            with self._edges() as position:
+                visit(1, lambda lane: position, None, None)
         for node, partial in partials.items():
             self._finish(node, partial)
 

@@ -39,7 +39,7 @@ class Op(enum.Enum):
 
     REDUCE = enum.auto()  # source; a Reduction. Reduced axes stay, with extent 1
     SCAN = enum.auto()  # source; a Reduction over one axis, inclusive
-    SORT = enum.auto()  # unsigned keys; their bits. Gives the first of a stable argsort's last axis
+    SORT = enum.auto()  # source; an Order. Gives the first few of a stable sort of the last axis
     UPDATE = enum.auto()  # base, values, *run-time offsets; the slice View that is replaced
     SCATTER = enum.auto()  # base, values, *indices; an Addressing
 

@@ -35,15 +35,16 @@ class Accumulate(_Blocks):
 
 @dataclass(frozen=True)
 class Compact(_Blocks):
-    """The positions of the flags that are set, and after them zeros.
+    """The positions of the flags that are set, with zeros after them; and how many are set.
 
-    The second operand says how many are set up to the end of each block.
+    On a GPU, a second operand says how many are set up to the end of each block.
     """
 
     name = "compact"
+    block: int = 4096
 
     def results(self, *operands: Node) -> list[tuple[Shape, DType]]:
-        return [(operands[0].shape, dtypes.int32)]
+        return [(operands[0].shape, dtypes.int32), (operands[0].shape[:-1], dtypes.int32)]
 
 
 @dataclass(frozen=True)

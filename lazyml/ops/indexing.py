@@ -23,20 +23,16 @@ from lazyml.ops.arguments import (
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, cast, common_device, copy, expand
 from lazyml.ops.creation import zeros
 from lazyml.ops.elementwise import elementwise, where
-from lazyml.ops.movement import flatten, pad_constant, reshape
-from lazyml.ops.reduction import reduce, scan
+from lazyml.ops.movement import flatten, reshape
 from lazyml.ops.routines import run_routine
 from lazyml.runtime.lock import lock
-from lazyml.tensor.aliasing import alias_of, is_same_view, write
+from lazyml.tensor.aliasing import alias_of, is_same_view, reshaped, view_of, write
 from lazyml.tensor.building import apply, scalar
 from lazyml.tensor.control import realize
 from lazyml.tensor.elements import note_place, write_in_place
 from lazyml.tensor.index_checks import new_check
 from lazyml.tensor.live import LiveArray, computed
 from lazyml.tensor.tensor import Tensor
-
-#: The flags that one workgroup turns into positions.
-_COMPACTED_BLOCK = 4096
 
 
 class Selection(NamedTuple):
@@ -163,16 +159,19 @@ def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
     return tuple(cast(line, dtypes.int64) for line in nonzero_int32(x))
 
 
+def _flat(x: Tensor) -> Tensor:
+    return reshaped(x, (x.size,))
+
+
 def nonzero_int32(x: Tensor) -> list[Tensor]:
     """`nonzero` in int32. All that does not depend on their number runs before that is read."""
-    position, coordinates = zeros(0, dtypes.int32, device=x.device), []
     if x.size:
-        flags, block = cast(flatten(x._snapshot()), dtypes.bool), min(x.size, _COMPACTED_BLOCK)
-        blocks = reshape(pad_constant(flags, [(0, -x.size % block)], 0), (-1, block))
-        ends = scan(reduce(cast(blocks, dtypes.int32), "add", (1,), False), "add", 0)
-        (position,) = run_routine(Compact(block), flags, ends)
-        realize(position, count := narrow(ends, 0, ends.size - 1, 1))
-        position = narrow(position, 0, 0, count.item())
+        position, count = run_routine(Compact(), cast(_flat(x), dtypes.bool))
+        realize(position, count)
+        position = view_of(position, views.slice_of(position.shape, (Span(0, 1, count.item()),)))
+    else:
+        position = zeros(0, dtypes.int32, device=x.device)
+    coordinates = []
     for extent in reversed(x.shape[1:]):
         coordinates.append(position % max(extent, 1))
         position = position // max(extent, 1)
@@ -275,6 +274,9 @@ def _check_mask(mask: Any, x: Tensor, axis: int) -> None:
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
+    if isinstance(key, Tensor) and key.dtype is dtypes.bool and key.shape == x.shape:
+        (positions,) = nonzero_int32(_flat(key))  # with no coordinates to take apart and join
+        return gather(_flat(x), Selection((None,), [positions], positions.shape))
     items = _items(x, key)
     view, selection = _resolve(x, items)
     if selection is not None:

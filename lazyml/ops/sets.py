@@ -1,19 +1,24 @@
-"""The distinct elements of a tensor, in ascending order. Only their number is read by the host."""
+"""The distinct elements of a tensor, in ascending order. The host reads their number and range."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
 from lazyml.ir import dtypes
+from lazyml.ir.node import Op
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.creation import zeros
 from lazyml.ops.elementwise import isnan
 from lazyml.ops.indexing import gather, narrow, nonzero_int32, scatter, select
 from lazyml.ops.movement import flatten, moveaxis, pad_constant, reshape
-from lazyml.ops.reduction import any, scan
-from lazyml.ops.sorting import argsort, differ, lexsort
+from lazyml.ops.reduction import any, reduce, scan
+from lazyml.ops.sorting import argsort, differ, lexsort, sort
+from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
+
+#: From this many integers, reading their range takes less time than it saves.
+_MANY = 1 << 18
 
 
 class UniqueAll(NamedTuple):
@@ -45,20 +50,23 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = 
     if not count:
         none = (zeros(0, dtypes.int64, device=x.device) for _ in range(3))
         return x.copy() if values_only else UniqueAll(x.copy(), *none)
-    rows = x._snapshot()
     if x.ndim == 1:
-        order = argsort(rows)
+        rows, least = _narrowed(x)
+        ordered = sort(rows)
     else:
-        rows = reshape(moveaxis(rows, axis, 0), (count, x.size // count))
+        rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
         order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
-    order = cast(order, dtypes.int32)
-    ordered = _taken(rows, order)
+        ordered = _taken(rows, cast(order, dtypes.int32))
     before, after = narrow(ordered, 0, 0, count - 1), narrow(ordered, 0, 1, count - 1)
     differs = differ(before, after)
     if not x.dtype.is_integer:
         differs = differs & ~(isnan(before) & isnan(after)) if equal_nan else differs | isnan(after)
     opens = pad_constant(differs if x.ndim == 1 else any(differs, axis=1), [(1, 0)], True)
     (starts,) = nonzero_int32(opens)
+    if values_only and x.ndim == 1:
+        values = _taken(ordered, starts)
+        return values if least is None else cast(values, x.dtype) + least
+    order = cast(argsort(rows) if x.ndim == 1 else order, dtypes.int32)
     first = _taken(order, starts)
     values = _taken(x, first, axis)
     if values_only:
@@ -68,6 +76,23 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = 
     inverse = scatter(places, select(places, {0: order}, 0), groups, "store")
     counts = pad_constant(starts[1:], [(0, 1)], count) - starts
     return UniqueAll(values, *(cast(part, dtypes.int64) for part in (first, inverse, counts)))
+
+
+def _narrowed(x: Tensor) -> tuple[Tensor, int | None]:
+    """Many integers in a small range, less the least of them. Fewer bits take fewer passes."""
+    if x.dtype.is_integer and x.dtype.itemsize >= 4 and x.size >= _MANY:
+        least, most = _value_range(x)
+        for dtype in (dtypes.uint8, dtypes.uint16, dtypes.uint32):
+            if most - least <= dtype.highest and dtype.itemsize < x.dtype.itemsize:
+                return cast(x - least, dtype), least
+    return x, None
+
+
+def _value_range(x: Tensor) -> list[int]:
+    """The least and the largest of a vector's integers, in one read."""
+    ends = [reduce(x, how, (0,)) for how in ("minimum", "maximum")]
+    found: list[int] = apply(Op.CONCAT, ends, (2,), x.dtype, 0).tolist()
+    return found
 
 
 def _taken(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:

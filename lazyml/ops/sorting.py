@@ -1,7 +1,7 @@
 """Sorting, on the device.
 
-Only positions are sorted, by unsigned keys in the order of the values, so one node serves every
-dtype. Values are then gathered, which keeps their bits and gives them their gradient.
+One node gives the positions or the values, for any real dtype. Values that need a gradient are
+gathered by their positions.
 """
 
 from __future__ import annotations
@@ -10,25 +10,21 @@ import functools
 import operator
 from typing import NamedTuple
 
+from lazyml.ambient import grad_enabled
 from lazyml.ir import dtypes
-from lazyml.ir.node import Op
+from lazyml.ir.dtypes import DType
+from lazyml.ir.node import Composite, Node, Op
+from lazyml.ir.orders import Order, keys_of
+from lazyml.ir.views import Shape
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.complex_numbers import imag, real
-from lazyml.ops.conversion import TensorLike, as_tensor, bitcast, cast
+from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.creation import as_positions
-from lazyml.ops.elementwise import isnan, where
+from lazyml.ops.elementwise import isnan
 from lazyml.ops.indexing import gather, select_along
 from lazyml.ops.movement import flatten, moveaxis
 from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
-
-_UNSIGNED = {x.itemsize: x for x in (dtypes.uint8, dtypes.uint16, dtypes.uint32, dtypes.uint64)}
-_INFINITY = {
-    dtypes.float16: 0x1F << 10,
-    dtypes.bfloat16: 0xFF << 7,
-    dtypes.float32: 0xFF << 23,
-    dtypes.float64: 0x7FF << 52,
-}
 
 
 class TopK(NamedTuple):
@@ -38,24 +34,18 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def order_keys(x: Tensor) -> Tensor:
-    """Unsigned integers in the order of `x`, with as many bits.
+@functools.lru_cache(maxsize=256)
+def _keying(shape: Shape, dtype: DType) -> Composite:
+    leaf = Node(Op.BUFFER, (), shape, dtype)
+    return Composite("order_keys", (leaf,), (keys_of(leaf),))
 
-    Both zeros are equal, and every NaN is the largest.
-    """
-    unsigned = dtypes.uint64 if x.dtype.itemsize == 8 else dtypes.uint32
-    middle = 1 << 8 * x.dtype.itemsize - 1
-    if x.dtype.is_format:
-        return where(x != x, 2 * middle - 1, order_keys(bitcast(x, x.dtype.storage)))
-    if x.dtype.kind == "int":
-        return cast(bitcast(x, _UNSIGNED[x.dtype.itemsize]), unsigned) ^ middle
-    if not x.dtype.is_float:
-        return cast(x, unsigned)
-    # On the bits, since GPUs may compare subnormal numbers as zeros.
-    bits = cast(bitcast(x, _UNSIGNED[x.dtype.itemsize]), unsigned)
-    magnitude = bits & middle - 1
-    number = where(bits < middle, middle + magnitude, middle - magnitude)
-    return where(magnitude > _INFINITY[x.dtype], 2 * middle - 1, number)
+
+def order_keys(x: Tensor) -> Tensor:
+    """Unsigned integers in the order of `x`. Both zeros are equal, and every NaN is the largest."""
+    if x.dtype.kind in ("bool", "uint"):
+        return x
+    body = _keying(x.shape, x.dtype)
+    return apply(Op.COMPOSITE, (x._snapshot(),), x.shape, body.results[0].dtype, body)
 
 
 def key_columns(x: Tensor) -> list[Tensor]:
@@ -80,19 +70,28 @@ def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     return gather(x, select_along(x, cast(positions, dtypes.int32), axis))
 
 
+def _sort(x: Tensor, axis: int, count: int, how: Order) -> Tensor:
+    rows = x._snapshot() if axis == x.ndim - 1 else moveaxis(x._snapshot(), axis, -1)
+    dtype = x.dtype if how.gives_values else dtypes.int32
+    result = apply(Op.SORT, (rows,), (*rows.shape[:-1], count), dtype, how)
+    return result if axis == x.ndim - 1 else moveaxis(result, -1, axis)
+
+
 def _first_positions(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
     """Where the first `count` elements of the sorted order lie along `axis`, as int32."""
-    rows, order = moveaxis(x._snapshot(), axis, -1), None
-    columns = key_columns(rows)
-    while columns:
-        keys = columns.pop() if order is None else _pick(columns.pop(), order, x.ndim - 1)
-        bits = 8 * min(keys.dtype.itemsize, x.dtype.itemsize)
-        keys = keys ^ (1 << bits) - 1 if descending else keys
-        shape = rows.shape if columns else (*rows.shape[:-1], count)
-        step = apply(Op.SORT, (keys,), shape, dtypes.int32, bits)
-        order = step if order is None else _pick(order, step, x.ndim - 1)
-    assert order is not None
-    return moveaxis(order, -1, axis)
+    how = Order(bool(descending), gives_values=False)
+    *rest, last = key_columns(x) if x.dtype.is_complex else [x]
+    order = _sort(last, axis, x.shape[axis] if rest else count, how)
+    while rest:
+        keys = _pick(rest.pop(), order, axis)
+        order = _pick(order, _sort(keys, axis, x.shape[axis] if rest else count, how), axis)
+    return order
+
+
+def _first_values(x: Tensor, axis: int, descending: bool, count: int) -> Tensor:
+    if x.dtype.is_complex or (x.requires_grad and grad_enabled.get()):
+        return _pick(x, _first_positions(x, axis, descending, count), axis)
+    return _sort(x, axis, count, Order(bool(descending), gives_values=True))
 
 
 def _along(x: TensorLike, axis: int | None) -> tuple[Tensor, int]:
@@ -120,7 +119,7 @@ def sort(
     returns only the values, unlike PyTorch's; `argsort` gives the positions.
     """
     x, axis = _along(x, axis)
-    return _pick(x, _first_positions(x, axis, descending, x.shape[axis]), axis)
+    return _first_values(x, axis, descending, x.shape[axis])
 
 
 def topk(x: TensorLike, k: int, /, axis: int | None = -1, *, largest: bool = True) -> TopK:

@@ -8,12 +8,13 @@ from typing import Any
 from lazyml.ir import dtypes
 from lazyml.ops import reduction
 from lazyml.ops.arguments import Axes, as_axes, as_axis
-from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, asarray, cast, copy, expand
-from lazyml.ops.creation import full_like, ones, zeros
-from lazyml.ops.indexing import checked, scatter, select
+from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, cast, copy, expand
+from lazyml.ops.creation import full_like
+from lazyml.ops.indexing import Selection, scatter
 from lazyml.ops.joining import concat
 from lazyml.ops.movement import moveaxis, reshape
 from lazyml.ops.operands import inexact
+from lazyml.tensor.building import constant
 from lazyml.tensor.tensor import Tensor
 
 
@@ -85,24 +86,22 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     """How often each of 0, 1, 2, ... occurs in a vector of integers, none negative.
 
     With `weights`, each element adds its weight in place of 1. The result has at least `minlength`
-    bins. The smallest and the largest value are read from the device.
+    bins. The largest value is read from the device.
     """
     x = as_tensor(x)
     if x.dtype.is_float and x.size:
         raise TypeError(f"bincount counts integers, not {x.dtype}")
     values = (
-        ones(x.shape, dtypes.int32, device=x.device)
-        if weights is None
-        else as_tensor(weights, x.device)
+        constant(1, dtypes.int32, x.device) if weights is None else as_tensor(weights, x.device)
     )
-    if x.ndim != 1 or values.shape != x.shape:
+    if x.ndim != 1 or (weights is not None and values.shape != x.shape):
         raise ValueError(f"bincount needs vectors of one length: {x.shape} and {values.shape}")
-    lowest, highest = asarray([x.min(), x.max()]).tolist() if x.size else (0, -1)
-    if min(lowest, operator.index(minlength)) < 0:
-        raise ValueError("the values and the minlength of bincount must not be negative")
     if weights is not None and not values.dtype.is_float:
         values = cast(values, dtypes.float32)
-    bins = zeros(max(highest + 1, minlength), values.dtype, device=x.device)
-    index = checked(cast(x, dtypes.int32), bins.size)
-    totals = scatter(bins, select(bins, {0: index}, 0), values, "add")
+    # As an unsigned number, a negative one is the largest of all, so one read finds either.
+    highest = reduction.reduce(cast(x, dtypes.uint64), "maximum", (0,)).item() if x.size else -1
+    if highest > dtypes.int64.highest or operator.index(minlength) < 0:
+        raise ValueError("the values and the minlength of bincount must not be negative")
+    bins = expand(constant(0, values.dtype, x.device), (max(highest + 1, minlength),))
+    totals = scatter(bins, Selection((None,), [cast(x, dtypes.int32)], x.shape), values, "add")
     return cast(totals, dtypes.int64) if weights is None else totals

@@ -60,12 +60,32 @@ def test_topk_refuses_more_than_there_are():
         lm.topk(lm.zeros(3), 4)
 
 
-def test_all_merge_passes_and_lengths_share_two_sort_kernels(vulkan):
+def test_later_radix_passes_of_all_lengths_share_a_kernel(vulkan):
     sources = set()
-    for length in (5, 9_000, 300_000):
-        plan = make_plan(take_snapshot([lm.argsort(lm.zeros(length)).node]), vulkan.capabilities)
-        sources |= {vulkan.source(s.kernel) for s in plan.steps if s.kernel.name == "sort"}
-    assert len(sources) == 2
+    for length in (30_000, 300_001):
+        x = lm.zeros(length).realize()
+        plan = make_plan(take_snapshot([lm.argsort(x).node]), vulkan.capabilities)
+        sources |= {vulkan.source(s.kernel) for s in plan.steps if s.kernel.name == "radix_sort"}
+    assert len(sources) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int32", "bool"])
+def test_sorted_values_keep_their_bits(device, rng, dtype):
+    bits = rng.integers(0, 2 if dtype == "bool" else 256, 300 * np.dtype(dtype).itemsize, np.uint8)
+    x = bits.view(dtype)
+    if x.dtype.kind == "f":
+        x[:6] = 0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf
+    for descending in (False, True):
+        order = lm.argsort(x, descending=descending).numpy()
+        assert lm.sort(x, descending=descending).numpy().tobytes() == x[order].tobytes()
+
+
+@pytest.mark.parametrize("span", [200, 60_000, 2**31, 2**40])
+def test_many_integers_in_a_range_have_numpys_distinct_values(rng, span):
+    x = rng.integers(0, span, 1 << 18) - 2**62
+    np.testing.assert_array_equal(lm.unique(x).numpy(), np.unique(x))
+    for pair in zip(lm.unique(x, True, True, True), np.unique(x, True, True, True), strict=True):
+        np.testing.assert_array_equal(pair[0].numpy(), pair[1])
 
 
 def test_a_permutation_holds_each_element_once_and_follows_the_seed(device):

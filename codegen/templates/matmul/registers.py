@@ -118,7 +118,7 @@ class _Slab:
         self.product, self.factor, self.first, self.tiling = product, factor, first, tiling
         self.extent = tiling.rows if factor.is_left else tiling.columns
         self.per_thread = tiling.thread_rows if factor.is_left else tiling.thread_columns
-        self.group = min(self.per_thread, 4)
+        self.group = min(self.per_thread, 4 // register_words(product.dtype))  # 16 bytes
         self.along_depth = factor.runs_along_depth
         self.width = 4 if (factor.depth if self.along_depth else factor.extent) % 4 == 0 else 1
         self.vectors = self.extent * tiling.depth // self.width

@@ -1,6 +1,6 @@
 """The routines of `lazyml/ir/sorts.py`: a bitonic network, and a pass of a radix sort.
 
-Sizes are always arguments, so each is compiled once for all lengths and passes.
+Where the keys are stored, sizes are arguments, so one build serves all lengths and passes.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from lazyml.codegen.kernel_ir.builder import Operand, Value
 from lazyml.codegen.kernel_ir.types import Memory
 from lazyml.codegen.templates.teams import Teams
 from lazyml.ir import dtypes
-from lazyml.ir.node import Node
+from lazyml.ir.node import Node, Op
 from lazyml.ir.sizes import ceil_div, power_of_two_above
 from lazyml.schedule.rewrites.sorting import short_row
 
@@ -30,7 +30,8 @@ def _key(evaluator: Evaluator, node: Node, position: Value, exists: Value) -> Va
 
 def sort(builder: KernelBuilder, node: Node) -> None:
     """A bitonic network. Rows are padded to a power of two, and short ones share a workgroup."""
-    builder.generic, (result,) = True, builder.outputs.values()
+    builder.generic |= node.inputs[0].op is Op.BUFFER
+    (result,) = builder.outputs.values()
     length, block = node.shape[-1], short_row(builder.capabilities)
     rows, padded = node.size // length, power_of_two_above(length)
     threads = min(256, builder.capabilities.max_workgroup_size, block // 2)
@@ -77,7 +78,7 @@ def _order(builder: KernelBuilder, keys: Memory, low: Value, high: Value) -> Non
 
 def radix_sort(builder: KernelBuilder, node: Node) -> None:
     """Sort a tile in shared memory, four bits at a time, and then write each digit's run."""
-    builder.generic = True
+    builder.generic |= node.inputs[0].op is Op.BUFFER
     _Tile(builder, node).build()
 
 

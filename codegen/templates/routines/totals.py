@@ -16,7 +16,6 @@ from lazyml.codegen.templates.teams import Teams
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import Number
 from lazyml.ir.elementwise import identity
-from lazyml.ir.index import Index
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below
 
@@ -32,7 +31,7 @@ class _Walk:
         self.length, block = node.inputs[0].shape[-1], node.arg.block
         self.blocks, self.width = ceil_div(self.length, block), 1 if self.length % 4 else 4
         most = min(64 if limits.emulated else 256, limits.max_workgroup_size)
-        most = power_of_two_below(min(most, limits.max_shared_bytes // (8 * _EACH)))
+        most = power_of_two_below(min(most, limits.max_shared_bytes // (12 * _EACH)))
         size = most if alone else min(most, power_of_two_above(ceil_div(block, _EACH)))
         self.teams = Teams(builder, size, max(1, most // 2 // size), adjacent=True)
         self._rounds = ceil_div(min(block, self.length), size * _EACH)
@@ -53,25 +52,42 @@ class _Walk:
         with self.builder.loop(self.builder.size(self._rounds), "round", at_most=self._rounds) as n:
             yield (self.start + n * (self.teams.size * _EACH)).named("first")
 
-    @contextlib.contextmanager
-    def vectors(self, first: Value) -> Iterator[tuple[Value, Index, Value]]:
-        """Loop over this thread's vectors: (place among its own, position, whether it exists)."""
-        builder, width = self.builder, self.width
+    def load(self, source: Node, first: Value, fill: Number | None = None) -> list[Value]:
+        """This thread's elements of a round, with `fill` or any of them past the block's end."""
+        builder, evaluator, width = self.builder, self.evaluator, self.width
+        array = builder.local("elements", register_dtype(source.dtype), _EACH)
         with builder.loop(_EACH // width, "part", unroll=True) as part:
             column = first + self.teams.member * _EACH + part * width
             vector = builder.min(column, self.stop - 1) // width
             position = self.row_start + builder.bind("vector", vector, self.length // width) * width
-            yield part * width, position, column < self.stop
-
-    def load(self, source: Node, first: Value, fill: Number | None = None) -> list[Value]:
-        """This thread's elements of a round, with `fill` or any of them past the block's end."""
-        builder, evaluator = self.builder, self.evaluator
-        array = builder.local("elements", register_dtype(source.dtype), _EACH)
-        with self.vectors(first) as (place, position, exists), evaluator.lanes(self.width) as lane:
-            value = evaluator.flat(source, position + lane)
-            value = value if fill is None else builder.select(exists, value, fill)
-            builder.store(array, place + evaluator.lane, value)
+            with evaluator.lanes(width) as lane:
+                value = evaluator.flat(source, position + lane)
+                value = value if fill is None else builder.select(column < self.stop, value, fill)
+                builder.store(array, part * width + evaluator.lane, value)
         return [builder.load(array, at) for at in range(_EACH)]
+
+    def store(self, result: Node, first: Value, values: list[Value]) -> None:
+        """Write this thread's elements of a round."""
+        builder, buffer, size = self.builder, self.builder.outputs[result], self.teams.size
+        if self.width > 1:
+            for at in range(0, _EACH, self.width):
+                column = first + self.teams.member * _EACH + at
+                place = (builder.index(self.row_start) + column) // self.width
+                with builder.when(column < self.stop, self.exists):
+                    builder.store(buffer, place, builder.vector(values[at : at + self.width]))
+            return
+        # Single stores are quick only if neighbouring threads write neighbours.
+        pitch = _EACH + 1
+        staged = builder.shared("staged", values[0].dtype, self.teams.threads * pitch)
+        builder.barrier()
+        for at, value in enumerate(values):
+            builder.store(staged, builder.thread * pitch + at, value)
+        builder.barrier()
+        with builder.loop(_EACH, "turn", unroll=True) as turn:
+            slot = turn * size + self.teams.member
+            value = builder.load(staged, self.teams.team * (size * pitch) + slot + slot // _EACH)
+            with builder.when(first + slot < self.stop, self.exists):
+                builder.store(buffer, builder.index(self.row_start) + first + slot, value)
 
     def running(self, how: str, values: list[Value], start: Value) -> tuple[list[Value], Value]:
         """The team's total before each of this thread's values and after its last, and in all."""
@@ -95,16 +111,10 @@ def accumulate(builder: KernelBuilder, node: Node) -> None:
     carried = builder.variable("carried", given[0] if given else start)
     with walk.rounds() as first:
         running, total = walk.running(how, walk.load(node.inputs[0], first, neutral), start)
-        earlier, totals = builder.load(carried), builder.local("totals", register, _EACH)
-        for at, value in enumerate(running[1:]):
-            builder.store(totals, at, storage.normalise(combine(how, earlier, value), node.dtype))
+        earlier = builder.load(carried)
         builder.store(carried, None, combine(how, earlier, total))
-        with walk.vectors(first) as (place, position, exists):
-            array = evaluator.result_arrays([result], walk.width)[result]
-            with evaluator.lanes(walk.width) as lane:
-                builder.store(array, evaluator.lane, builder.load(totals, place + evaluator.lane))
-            with builder.when(exists, walk.exists):
-                evaluator.write(result, array, position + lane)
+        totals = [storage.normalise(combine(how, earlier, x), node.dtype) for x in running[1:]]
+        walk.store(result, first, [storage.encode(value, node.dtype) for value in totals])
 
 
 def compact(builder: KernelBuilder, node: Node) -> None:

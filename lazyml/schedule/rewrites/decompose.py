@@ -12,9 +12,17 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.fourier import Fourier
 from lazyml.ir.index import strides_of
 from lazyml.ir.node import Addressing, Node, Op
-from lazyml.schedule.rewrites import attention, convolution, exact_sums, fourier, grouped
+from lazyml.ir.totals import Compact
+from lazyml.schedule.rewrites import (
+    attention,
+    convolution,
+    exact_sums,
+    fourier,
+    grouped,
+    sorting,
+    totals,
+)
 from lazyml.schedule.rewrites.narrowing import narrow_to_int32
-from lazyml.schedule.rewrites.sorting import sorted_positions
 
 #: The least elements, and the most functions above a slice, for which an update is a stencil.
 _LARGE, _STENCIL_DEPTH = 1 << 12, 12
@@ -36,11 +44,13 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
         case Op.RESULT if node.inputs[0].op in (Op.ATTENTION, Op.ATTENTION_GRAD):
             return attention.decompose_result(node, capabilities)
         case Op.SORT:
-            return sorted_positions(node.inputs[0], node.shape[-1], node.arg, capabilities)
+            return sorting.sort(node, capabilities)
         case Op.UPDATE if capabilities.parallel and _is_stencil(node):
             return _as_choice(node)
         case Op.RESULT if isinstance(node.inputs[0].arg, Fourier):
             return fourier.in_passes(node, capabilities)
+        case Op.RESULT if isinstance(node.inputs[0].arg, Compact) and capabilities.is_gpu:
+            return totals.compact(node)
         case Op.CONCAT:
             most = capabilities.max_bindings - 2
             return (

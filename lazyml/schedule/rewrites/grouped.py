@@ -64,7 +64,8 @@ def _lay_out(groups: Node, count: int, height: int, capabilities: Capabilities) 
     length = groups.size
     tiles = (length + count * (height - 1)) // height  # if each group wastes all that it can
     place = build.iota((length,), 0)
-    row = sorted_positions(groups, length, count.bit_length(), capabilities)
+    line = build.reshape(groups, (1, length))
+    row = build.reshape(sorted_positions(line, length, count.bit_length(), capabilities), (length,))
     group = _take(groups, row)
 
     # A row's slot is its place in that order, plus the padding of the groups before its own.

@@ -13,9 +13,13 @@ from lazyml.ir import build, dtypes
 from lazyml.ir.build import apply
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.node import Addressing, Node, Op
+from lazyml.ir.orders import keys_of, values_of
 from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below, round_up
 from lazyml.ir.sorts import RadixPass, SortRows
 from lazyml.ir.totals import Tally
+
+#: From this many elements, sorting less is worth more kernels.
+_MANY = 1 << 20
 
 
 def short_row(capabilities: Capabilities) -> int:
@@ -23,18 +27,38 @@ def short_row(capabilities: Capabilities) -> int:
     return min(1024, power_of_two_below(capabilities.max_shared_bytes // 8))
 
 
+def sort(node: Node, capabilities: Capabilities) -> Node:
+    """Sorts of one tensor differ only in their last nodes, so they share the rest."""
+    (source,), count = node.inputs, node.shape[-1]
+    rows = build.reshape(source, (math.prod(source.shape[:-1]), source.shape[-1]))
+    bits = 8 * rows.dtype.itemsize
+
+    def turned(keys: Node) -> Node:
+        return apply("bitwise_xor", keys, (1 << bits) - 1) if node.arg.descending else keys
+
+    keys = turned(keys_of(rows))
+    if not node.arg.gives_values or bits > 32 or rows.dtype.is_format:
+        positions = sorted_positions(keys, count, bits, capabilities)
+        result = _pick(rows, positions) if node.arg.gives_values else positions
+        return build.reshape(result, node.shape)
+    # Fetching values from all over a long row is slow, and most can be told from their keys.
+    packed = _least(_packed(keys), count, bits, capabilities)
+    keys = turned(build.cast(apply("right_shift", packed, 32), dtypes.uint32))
+    result, doubt = values_of(keys, rows.dtype)
+    if doubt is not None:
+        fetched = _pick(rows, apply("where", doubt, _positions(packed), 0))
+        result = apply("where", doubt, fetched, result)
+    return build.reshape(result, node.shape)
+
+
 def sorted_positions(keys: Node, count: int, bits: int, capabilities: Capabilities) -> Node:
-    """What a SORT node gives: where the `count` least keys of each row are, in order."""
-    *batch, length = keys.shape
-    keys = build.reshape(keys, (math.prod(batch), length))
+    """Where the `count` least keys of each row of a matrix are, in order."""
     if bits <= 32:
-        positions = _positions(_least(_packed(keys), count, bits, capabilities))
-    else:
-        low = build.cast(apply("bitwise_and", keys, 0xFFFFFFFF), dtypes.uint32)
-        order = sorted_positions(low, length, 32, capabilities)
-        high = apply("right_shift", _pick(keys, order), 32)
-        positions = _pick(order, sorted_positions(high, count, bits - 32, capabilities))
-    return build.reshape(positions, (*batch, count))
+        return _positions(_least(_packed(keys), count, bits, capabilities))
+    low = build.cast(apply("bitwise_and", keys, 0xFFFFFFFF), dtypes.uint32)
+    order = sorted_positions(low, keys.shape[1], 32, capabilities)
+    high = build.cast(apply("right_shift", _pick(keys, order), 32), dtypes.uint32)
+    return _pick(order, sorted_positions(build.boundary(high), count, bits - 32, capabilities))
 
 
 def _packed(keys: Node) -> Node:
@@ -60,6 +84,8 @@ def _least(packed: Node, count: int, bits: int, capabilities: Capabilities) -> N
     most = short_row(capabilities)
     if 4 * count > most:
         most = 2 * math.isqrt(length * count) if length >= 256 * count else length
+    elif packed.size >= _MANY:
+        most = min(most, power_of_two_above(max(math.isqrt(length * count), 8 * count, 32)))
     if length <= most:
         return build.narrow(_sorted(packed, [(32, bits)], capabilities), 1, 0, count)
 

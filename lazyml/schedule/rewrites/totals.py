@@ -1,4 +1,4 @@
-"""Rewrites a GPU's scans and histograms in stages, so that no workgroup waits for another."""
+"""Cuts a GPU's scans, compactions and histograms into stages, so no workgroup waits for another."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import ceil_div, round_up
-from lazyml.ir.totals import Accumulate, Tally
+from lazyml.ir.totals import Accumulate, Compact, Tally
 
 #: One thread scans a row up to this long, and a column in blocks of this many elements.
 _SHORT_ROW, _COLUMN_BLOCK = 16, 64
@@ -60,6 +60,20 @@ def _scan_columns(node: Node) -> Node:
     totals = _scan_columns(build.scan(totals, combine, axis))
     combined = build.elementwise(combine, build.pad(totals, axis, 1, -1, start), local)
     return build.narrow(build.reshape(combined, padded.shape), axis, 0, extent)
+
+
+def compact(result: Node) -> Node:
+    """Count each block's flags first. The last running total is the routine's second result."""
+    (flags,), block = result.inputs[0].inputs, result.inputs[0].arg.block
+    *batch, length = flags.shape
+    axis, count = len(batch), ceil_div(length, block)
+    ones = build.pad(build.cast(flags, dtypes.int32), axis, 0, -length % min(block, length))
+    sums = build.reduce(build.reshape(ones, (*batch, count, min(block, length))), "add", [axis + 1])
+    ends = build.reshape(sums, (*batch, count))
+    ends = build.scan(ends, "add", axis) if count > 1 else ends
+    if result.arg == 0:
+        return Compact(block)(flags, ends)[0]
+    return build.reshape(build.narrow(ends, axis, count - 1, 1), batch)
 
 
 def split_histogram(node: Node, capabilities: Capabilities) -> Node:

@@ -19,12 +19,12 @@ def accumulate(how: Accumulate, x: Array, before: Array | None = None) -> list[A
     return [result]
 
 
-def compact(how: Compact, flags: Array, ends: Array) -> list[Array]:
-    result = np.zeros(flags.shape, np.int32)
-    for row in np.ndindex(*flags.shape[:-1]):
+def compact(how: Compact, flags: Array, *ends: Array) -> list[Array]:
+    result, counts = np.zeros(flags.shape, np.int32), np.empty(flags.shape[:-1], np.int32)
+    for row in np.ndindex(*counts.shape):
         (positions,) = flags[row].nonzero()
-        result[row][: positions.size] = positions
-    return [result]
+        result[row][: positions.size], counts[row] = positions, positions.size
+    return [result, counts]
 
 
 def tally(how: Tally, bins: Array, weights: Array) -> list[Array]:

@@ -24,3 +24,15 @@ def test_many_rows_of_odd_length(busy, rng, length, dtype):
     limits = np.finfo(dtype)
     expected = powers / powers.sum(-1, keepdims=True)
     np.testing.assert_allclose(found, expected, max(limits.eps, 1e-5), limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(501, "float32"), (2050, "float16"), (40_003, "f4")])
+def test_long_rows_of_odd_length_are_loaded_in_vectors(vulkan, rng, length, dtype):
+    x, weight = rng.normal(size=(5, length)).astype(dtype), rng.normal(size=length).astype(dtype)
+    tensor = lm.asarray(x)
+    found = (tensor - tensor.max(1, keepdims=True)) * lm.asarray(weight)
+    (kernel,) = lm.schedule(found).kernels
+    assert "in0_vector" in kernel.source or "in0_words" in kernel.source
+    np.testing.assert_array_equal(found.numpy(), (x - x.max(1, keepdims=True)) * weight)
+    whole = lm.asarray((x * 9).astype(np.int32))
+    np.testing.assert_array_equal(whole.sum(1).numpy(), (x * 9).astype(np.int32).sum(1))

@@ -20,7 +20,12 @@ def kernel_names(*results):
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((9001,), "float32"), ((3, 1500), "float16"), ((2, 4000), "int64"), ((5000,), "int8")],
+    [
+        ((9001,), "float32"),
+        ((3, 1500), "float16"),
+        pytest.param((2, 4000), "int64", marks=pytest.mark.slow),
+        ((5000,), "int8"),
+    ],
 )
 def test_long_rows_are_sorted_stably(device, rng, shape, dtype):
     x = (rng.normal(size=shape) * 30).round(1).astype(dtype)
@@ -32,7 +37,14 @@ def test_long_rows_are_sorted_stably(device, rng, shape, dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "count"), [((3, 20_011), 50), ((1, 5000), 1), ((2, 3000), 256), ((80_001,), 300)]
+    ("shape", "count"),
+    [
+        ((3, 20_011), 50),
+        ((1, 5000), 1),
+        pytest.param((1024, 1025), 5, marks=pytest.mark.slow),
+        pytest.param((2, 3000), 256, marks=pytest.mark.slow),
+        pytest.param((80_001,), 300, marks=pytest.mark.slow),
+    ],
 )
 def test_the_first_few_are_those_of_a_stable_sort(device, rng, shape, count):
     x = rng.integers(0, shape[-1] // 7, shape).astype(np.float32)
