@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 if os.path.isfile(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.join(__path__[0], os.pardir))
 
-from lazyml import autograd, fft, linalg, old_pickles, ops, random
+from lazyml import autograd, fft, linalg, numerics, old_pickles, ops, random
 from lazyml.ambient import enable_grad, is_grad_enabled, no_grad
 from lazyml.autograd.checking import gradcheck
 from lazyml.autograd.transforms import grad, value_and_grad
@@ -48,6 +48,7 @@ from lazyml.ir.dtypes import (
     uint32,
     uint64,
 )
+from lazyml.numerics import *  # noqa: F403
 from lazyml.ops import *  # noqa: F403
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import default_device, devices, get_device
@@ -140,6 +141,7 @@ __all__ = [
     "visualize",
 ]
 __all__ += ops.__all__
+__all__ += numerics.__all__
 
 old_pickles.register(sys.modules[__name__])
 

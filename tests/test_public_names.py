@@ -92,7 +92,7 @@ def test_every_signature_names_its_arguments(package):
 
 def is_written_out(value):
     """Whether a `class` or `def` statement has its name, as editors and type checkers need."""
-    value = inspect.unwrap(value)
+    value = inspect.unwrap(getattr(value, "__func__", value))  # `lm.random` has bound methods
     if inspect.isfunction(value):
         return value.__code__.co_name == value.__name__ and "<" not in value.__qualname__
     return inspect.isclass(value) and "<" not in value.__qualname__

@@ -13,10 +13,11 @@ from lazyml.ir.dtypes import DTypeLike
 from lazyml.ops.arguments import ShapeLike, as_shape
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, asarray, cast, common_device
 from lazyml.ops.creation import arange, ones, zeros
-from lazyml.ops.elementwise import clip
-from lazyml.ops.indexing import checked, nonzero
+from lazyml.ops.elementwise import clip, where
+from lazyml.ops.indexing import nonzero
 from lazyml.ops.joining import stack
 from lazyml.ops.operands import integers, lying_along
+from lazyml.ops.requirements import required
 from lazyml.ops.tiling import broadcast_arrays
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike
@@ -35,13 +36,13 @@ def in_range(index: TensorLike, extent: int, mode: str, device: Device) -> Tenso
         raise ValueError("an empty axis has no positions")
     if mode != "raise":
         return x % max(extent, 1) if mode == "wrap" else clip(x, 0, extent - 1)
-    if not isinstance(index, Tensor):
-        if x.size and not 0 <= np.min(index) <= np.max(index) < extent:
-            raise ValueError(f"an index is outside [0, {extent})")
-        return x
-    if extent <= dtypes.int32.highest:
-        return cast(checked(x, extent, wrap=False), dtypes.int64)
-    return x + checked(x // extent, 1, wrap=False)
+    problem = f"an index is outside [0, {extent})"
+    if isinstance(index, Tensor):
+        inside = (x >= 0) & (x < extent)
+        return required(where(inside, x, 0), inside, problem)
+    if x.size and not 0 <= np.min(index) <= np.max(index) < extent:
+        raise ValueError(problem)
+    return x
 
 
 def _slowest_first(items: Sequence[Any], order: str) -> Sequence[Any]:

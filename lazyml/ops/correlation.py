@@ -16,23 +16,21 @@ from lazyml.ops.joining import concat
 from lazyml.ops.matrices import diagonal
 from lazyml.ops.movement import squeeze
 from lazyml.ops.operands import widened
+from lazyml.ops.requirements import required
 from lazyml.ops.tiling import atleast_2d
 from lazyml.tensor.tensor import Tensor
 
 
 def _weights(name: str, given: TensorLike, like: Tensor) -> Tensor:
-    """A weight for each observation. Those from the host are checked as NumPy checks them."""
+    """A weight for each observation."""
     if given is None:
         return ones(like.shape[1], real(like).dtype, device=like.device)
-    if not isinstance(given, Tensor):
-        if name == "fweights" and (np.asarray(given) % 1).any():
-            raise TypeError("fweights must be whole numbers")
-        if (np.asarray(given) < 0).any():
-            raise ValueError(f"{name} must not be negative")
+    if name == "fweights" and not isinstance(given, Tensor) and (np.asarray(given) % 1).any():
+        raise TypeError("fweights must be whole numbers")
     weights = asarray(given, real(like).dtype, device=common_device(given, like))
     if weights.shape != like.shape[1:]:
         raise RuntimeError(f"{name} of shape {weights.shape} do not fit {like.shape[1]} samples")
-    return weights
+    return required(weights, weights >= 0, f"{name} must not be negative")
 
 
 def _variables(

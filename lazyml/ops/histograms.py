@@ -24,6 +24,7 @@ from lazyml.ops.joining import unstack
 from lazyml.ops.movement import flatten, flip, reshape
 from lazyml.ops.operands import alike, inexact, lying_along, require_real
 from lazyml.ops.quantiles import quantile
+from lazyml.ops.requirements import required
 from lazyml.ops.searching import searchsorted
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
@@ -90,8 +91,11 @@ def _edges(x: Tensor, bins: Any, ends: Range) -> Edges:
         edges = bins._snapshot() if isinstance(bins, Tensor) else np.asarray(bins)
         if edges.ndim != 1 or not len(edges):
             raise ValueError(f"the edges of bins must be a vector, not of shape {edges.shape}")
-        if (edges[:-1] > edges[1:]).any():
-            raise ValueError("the edges of bins must ascend")
+        ascend, problem = (edges[:-1] <= edges[1:]).all(), "the edges of bins must ascend"
+        if isinstance(edges, Tensor):
+            return required(edges, ascend, problem)
+        if not ascend:
+            raise ValueError(problem)
         return as_tensor(bins, x.device) if x.dtype.is_float and edges.dtype == float else edges
     low, high = _ends(x, ends)
     if isinstance(bins, str):

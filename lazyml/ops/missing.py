@@ -14,6 +14,7 @@ from lazyml.ops.conversion import TensorLike, as_tensor, as_tensor_for, cast
 from lazyml.ops.elementwise import abs, isnan, where
 from lazyml.ops.indexing import take_along_axis
 from lazyml.ops.operands import inexact, widened
+from lazyml.ops.requirements import required
 from lazyml.tensor.tensor import Tensor
 
 
@@ -122,15 +123,15 @@ def _extreme_number(x: Tensor, largest: bool, axis: Axes, keepdims: bool) -> Ten
 
 def _position(x: Tensor, largest: bool, axis: int | None, keepdims: bool) -> Tensor:
     x = x._snapshot()
-    if x.dtype.is_float and reduction.all(isnan(x), axis).any():
-        raise ValueError("a slice that is all NaN has no largest or smallest element")
-    return reduction.argmax(x == _extreme_number(x, largest, axis, True), axis, keepdims=keepdims)
+    best = _extreme_number(x, largest, axis, True)
+    best = required(best, ~isnan(best), "a slice is all NaN")
+    return reduction.argmax(x == best, axis, keepdims=keepdims)
 
 
 def nanargmax(x: TensorLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """Like `argmax`, of the elements that are not NaN.
 
-    A slice with none raises `ValueError`, so this waits for the device.
+    A slice with none raises `ValueError` when the result is read.
     """
     return _position(as_tensor(x), True, axis, keepdims)
 

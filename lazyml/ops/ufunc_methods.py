@@ -15,13 +15,12 @@ from lazyml.ir.dtypes import DTypeLike, Number
 from lazyml.ops import bits, compound_elementwise, elementwise, float_functions, reduction
 from lazyml.ops.arguments import Axes, as_axes, as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor_for, astype, cast, copy, expand
-from lazyml.ops.coordinates import in_range
 from lazyml.ops.creation import arange, full
 from lazyml.ops.editing import target
-from lazyml.ops.indexing import scatter, select, set_item, take
+from lazyml.ops.indexing import checked, scatter, select, set_item, take
 from lazyml.ops.joining import concat, stack
 from lazyml.ops.movement import flatten, moveaxis, reshape
-from lazyml.ops.operands import alike
+from lazyml.ops.operands import alike, integers
 from lazyml.ops.promotion import prepare, promoted_dtype
 from lazyml.ops.tiling import repeat
 from lazyml.tensor.tensor import Tensor
@@ -155,10 +154,7 @@ class Methods:
         """
         x = self._operand(array, dtype)
         combine, axis = self._for(x), as_axis(axis, x.ndim)
-        try:
-            starts = in_range(indices, x.shape[axis], "raise", x.device)
-        except ValueError as error:
-            raise IndexError(f"{self._name}.reduceat: {error}") from None
+        starts = checked(integers("reduceat", indices, x), x.shape[axis], wrap=False)
         if starts.ndim != 1:
             raise ValueError(f"the indices must be a vector, not of shape {starts.shape}")
         stops = concat([starts, [x.shape[axis]]])[1:]

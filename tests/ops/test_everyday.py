@@ -61,6 +61,15 @@ xp.unwrap(k, period=7), xp.unwrap(xp.asarray([0, 2.0, 0, 6, 0]), period=4), xp.u
 xp.ediff1d(m), xp.ediff1d(i, [7, 8], 9), xp.ediff1d(e, 1.5)
 xp.hanning(8), xp.hamming(1), xp.bartlett(5), xp.blackman(0), xp.kaiser(9, 14)
 view = getattr(xp, "sliding_window_view", np.lib.stride_tricks.sliding_window_view); view(m, (2, 3)), view(w, 9).mean(1), view(a, (2, 2), (2, 2)), view(v, 0), view(v, 4)
+# Convolutions and polynomials
+[f(w[:n], u[:k], mode) for f in (xp.convolve, xp.correlate) for mode in ("full", "same", "valid") for n, k in ((7, 4), (4, 7), (3, 6))]
+xp.convolve(i, i), xp.convolve(2, v), xp.correlate(z[0], z[1, :3], "full"), xp.convolve(w > 0, u[:3] > 0), xp.convolve(v, edge[8:10])
+xp.polyval(v, m), xp.polyval(i, 2), xp.polyval(e, v), xp.polyval(z[0], v), xp.vander(v), xp.vander(i, 3, True), xp.vander(v, 0)
+xp.polyadd(v, w[:2]), xp.polysub(2, i), xp.polymul([0, 1, 2], i), xp.polyder(v, 2), xp.polyder(i), xp.polyder(v, 5), xp.polyder(v, 0)
+xp.polyint(v), xp.polyint(i, 2, [1, 2]), xp.polyint(v, 2, 3), xp.polydiv(d[0], d[1, :3]), xp.polydiv([1, 0, -1], [1, 1]), xp.polydiv(v[:2], v), xp.polydiv(v, 2)
+xp.poly(v), xp.poly([1j, -1j]), xp.poly(z[0]), xp.poly(d[:, :3]), xp.sort_complex(xp.roots(d[0]).round(9)), xp.sort(xp.roots([0, 1, -3, 2, 0])), xp.roots([3.0])
+xp.polyfit(d[0], d[1], 2), xp.polyfit(d[0], d[1:].T, 2, w=d[0] ** 2, cov=True), xp.polyfit(d[0], d[1], 1, cov="unscaled"), xp.polyfit(i + 2000, i * i, 2)
+xp.polyfit(d[0], d[1], 3, full=True), xp.polyfit(d[0, :2], d[1, :2], 3, full=True)[:3]
 # Statistics
 xp.cov(m), xp.cov(w, u), xp.cov(w), xp.cov(d, rowvar=False, bias=True), xp.cov(k, m, ddof=2)
 xp.cov(d, fweights=i), xp.cov(d, aweights=i * 0.5, fweights=i + 1, ddof=0), xp.cov(z), xp.cov(v[:1])
@@ -149,6 +158,8 @@ xp.histogram(w, 0)
 xp.histogram(w, 2.5)
 xp.histogram(w, [1, 0])
 xp.histogram(w, "best")
+xp.histogram(w, t[::-1])
+xp.unravel_index(i, (2, 2))
 xp.histogram(w, 3, (1, 0))
 xp.histogram(w, weights=v)
 xp.histogram(w, "auto", weights=w)
@@ -163,6 +174,14 @@ xp.interp(v, t, v)
 xp.interp(v, e, e)
 xp.interp(v, t, t, period=0)
 xp.ediff1d(i, 0.5)
+xp.convolve(v, e)
+xp.convolve(m, v)
+xp.correlate(v, v, "middle")
+xp.polyder(v, -1)
+xp.polyint(v, 3, [1, 2])
+xp.poly(m)
+xp.polyfit(v, w, 1)
+xp.polyfit(v, v, 3, cov=True)
 xp.cov(a)
 xp.cov(m, fweights=[1, 2, 3, 0.5])
 xp.cov(m, aweights=[1, 2, 3, -1])
@@ -211,7 +230,7 @@ xp.add.reduceat(v, [4])
 ON_DEVICES = """
 xp.frexp(edge), xp.ldexp(edge, 100), xp.cbrt(edge), xp.i0(w * 9), xp.spacing(v), xp.gcd(i * 6, 9)
 m.view(xp.uint8), b.view(xp.int64), z.view(xp.int32), xp.packbits(w > 0), xp.unpackbits(b), xp.bitwise_count(k)
-xp.histogram(w, 7, weights=u), xp.histogram2d(i, i, 3), xp.interp(u * 40, t, w), xp.nanmedian(n, 1)
+xp.histogram(w, 7, weights=u), xp.histogram2d(i, i, 3), xp.interp(u * 40, t, w), xp.nanmedian(n, 1), xp.convolve(w, v)
 xp.add.at(w, i, i); xp.multiply.at(u, i, w[:7]); xp.minimum.at(k, (i % 3, 1), i); w, u, k, xp.maximum.accumulate(n, 1)
 """
 
@@ -246,6 +265,7 @@ xp.histogram(i, 3, weights=d[0], density=True)[0], xp.insert(d, [1, 1], d[:, :2]
 y = d.copy(); xp.multiply.at(y[0], i, d[1]); xp.maximum.at(y[1], i, d[2]); xp.add.at(y[2], i, d[0]); y
 y = d.copy(); xp.multiply.at(y[0], i, d[1] - start[1] * (xp.arange(5) < 3)); y
 y = d + 1j; xp.add.at(y[0], i, d[1] + 1j * d[2]); y.imag[1] = d[0]; y.real, y.imag
+xp.convolve(d[0], d[1, :3]), xp.polyval(d[0], d[1]), xp.polyfit(d[0], d[1], 2), xp.poly(d[2])
 xp.maximum.accumulate(d, 1), xp.logaddexp.accumulate(d, 1), xp.multiply.reduceat(d, [0, 3], 1)
 y = d.copy(); xp.place(y, d > 0, d[0]); xp.fill_diagonal(y, d[1]); y.sort(); y
 """
@@ -292,6 +312,14 @@ def test_equal_bins_agree_with_their_edges_to_the_last_bit():
         counts, edges = lm.histogram(x, bins, ends)
         assert counts.tolist() == np.histogram(x, edges.numpy())[0].tolist()
         assert counts.tolist() == np.histogram(x, bins, ends)[0].tolist()
+
+
+@pytest.mark.parametrize("mode", ["full", "same"])
+def test_a_long_convolution_keeps_nan_where_it_belongs(rng, mode):
+    signal, taps = (rng.normal(size=n).astype(np.float32) for n in (40_000, 2_000))
+    signal[20_000] = np.nan
+    expected = np.convolve(signal.astype(np.float64), taps, mode)
+    np.testing.assert_allclose(lm.convolve(signal, taps, mode), expected, atol=2e-4)
 
 
 def test_a_sliding_window_shows_writes_and_takes_none():
