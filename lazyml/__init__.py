@@ -16,7 +16,10 @@ if os.path.isfile(os.path.join(__path__[0], "runtime")):
 from lazyml import autograd, fft, linalg, numerics, old_pickles, ops, random
 from lazyml.ambient import enable_grad, is_grad_enabled, no_grad
 from lazyml.autograd.checking import gradcheck
-from lazyml.autograd.transforms import grad, value_and_grad
+from lazyml.autograd.jacobians import hessian, jacobian, jvp
+from lazyml.autograd.mapping import vmap
+from lazyml.autograd.recomputing import checkpoint
+from lazyml.autograd.transforms import grad, value_and_grad, vjp
 from lazyml.capturing.captured import capture
 from lazyml.errors import (
     CaptureError,
@@ -101,6 +104,7 @@ __all__ = [
     "bfloat16",
     "bool",
     "capture",
+    "checkpoint",
     "complex64",
     "complex128",
     "custom_kernel",
@@ -116,11 +120,14 @@ __all__ = [
     "get_device",
     "grad",
     "gradcheck",
+    "hessian",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_grad_enabled",
+    "jacobian",
+    "jvp",
     "linalg",
     "load",
     "no_grad",
@@ -139,6 +146,8 @@ __all__ = [
     "uint64",
     "value_and_grad",
     "visualize",
+    "vjp",
+    "vmap",
 ]
 __all__ += ops.__all__
 __all__ += numerics.__all__

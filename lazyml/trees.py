@@ -47,6 +47,34 @@ def flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], Any] | None =
     return kind, keys, tuple([flatten(item, leaves, is_leaf) for item in items])
 
 
+def aligned(tree: Any, layout: Layout, name: str, spreads: bool = False) -> Iterator[Any]:
+    """The leaves of `tree` in the order of `layout`, whose keys may come in another order.
+
+    If it `spreads`, one leaf can stand for all of a container. Errors call the tree `name`.
+    """
+    items: list[Any] = []
+    own = flatten(tree, items, lambda part: part is not tree)
+    if own is None and layout is None:
+        yield tree
+    elif own is None and layout is not None and spreads:
+        for child in layout[2]:
+            yield from aligned(tree, child, name, spreads)
+    elif own is None or layout is None or _outline(own) != _outline(layout):
+        raise ValueError(f"{name} has {_outline(own)} in the place of {_outline(layout)}")
+    else:
+        by_key = dict(zip(own[1] or range(len(items)), items, strict=True))
+        for key, child in zip(layout[1] or range(len(items)), layout[2], strict=True):
+            yield from aligned(by_key[key], child, name, spreads)
+
+
+def _outline(layout: Layout) -> str:
+    if layout is None:
+        return "a single value"
+    if layout[1]:
+        return f"the keys {', '.join(sorted(map(repr, layout[1])))}"
+    return f"{len(layout[2])} item(s)"
+
+
 def containers(layout: Layout) -> Iterator[tuple[type, tuple[Any, ...]]]:
     """The type and the keys of each container in a layout."""
     if layout is not None:

@@ -74,6 +74,7 @@ def without_autocast() -> Mode:
 
 def isolated(function: F) -> F:
     """For a function that builds a graph for later calls: its caller's settings do not reach it."""
-    for mode in (Mode(trace, None), without_autocast(), _GRAD_ON, Mode(keep_pending, True)):
+    alone = Mode(trace, None), Mode(regions, ())
+    for mode in (*alone, without_autocast(), _GRAD_ON, Mode(keep_pending, True)):
         function = mode(function)
     return function

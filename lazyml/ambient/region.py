@@ -5,6 +5,7 @@ Tensors are `Any` here, since their class stands above this module.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lazyml.ir.node import Node
@@ -22,6 +23,9 @@ class Region:
 
     def accumulating(self) -> None:
         """A backward pass is about to add to the `grad` of leaves."""
+
+    def differentiated(self, name: str, given: Sequence[Any], shares: Sequence[Any]) -> None:
+        """A user's gradient rule has made the tensors `shares` from the gradients `given`."""
 
     def drawing(self) -> tuple[Node, int] | None:
         """If samples draw random numbers of their own: the number of a sample, and their count."""

@@ -52,6 +52,7 @@ class Attempt:
             self._reach = Reach(self._words, [function, *call.kinds()], call.objects, at)
             trusted = trusted and not self._reach.refusal and not self._words.asks_type
         self._trace = Trace(call.values, lends=trusted and expected is not None)
+        self._kept_pending = ambient.keep_pending.get()
         self.code = self._trace.observer.code
         #: Whether the state was guarded for all the code that ran.
         self.is_covered = False
@@ -112,6 +113,7 @@ class Attempt:
         trace = self._trace
         trace.end()
         ambient.trace.set(None)
+        ambient.keep_pending.set(self._kept_pending)  # in case Ctrl-C has cut `outside` short
         if trace.refusal:
             self.refusal, self.fingerprint, self.recording = trace.refusal, None, None
         if trace.tape.lent:

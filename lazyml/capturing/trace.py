@@ -110,11 +110,10 @@ class Trace:
         #: The holders that it has written to, once it has ended.
         self.written: list[Tensor] = []
         self.ended = False
-        self._outer = ambient.keep_pending.get(), gc.isenabled()
+        self._was_collecting = gc.isenabled()
 
     def begin(self) -> None:
         gc.disable()  # finalisers would be taken for the function's own code
-        ambient.keep_pending.set(True)
         ambient.trace.set(self)
         self.observer.start()
 
@@ -206,8 +205,7 @@ class Trace:
         with Uninterrupted(), lock:
             self.ended, self.tape.open = True, False
             ambient.trace.set(None)
-            ambient.keep_pending.set(self._outer[0])
-            if self._outer[1]:
+            if self._was_collecting:
                 gc.enable()
             self._become_real(graph)
             self._commit()

@@ -7,6 +7,7 @@ computed, it becomes a BUFFER node and drops its inputs. A buffer belongs to exa
 from __future__ import annotations
 
 import enum
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -29,13 +30,14 @@ class Op(enum.Enum):
     CONSTANT = enum.auto()  # none; the number's repr, which becomes text in kernels
     SCALAR = enum.auto()  # none; the number is in `value` and reaches kernels at run time
     IOTA = enum.auto()  # none; 0, 1, 2, ... along its one axis
+    STAND_IN = enum.auto()  # none; one sample of what `vmap` maps. It is never planned
 
     ELEMENTWISE = enum.auto()  # operands of the result's shape or of shape (); a function's name
     VIEW = enum.auto()  # source, *run-time offsets; a View
     CONCAT = enum.auto()  # pieces; the axis
     GATHER = enum.auto()  # source, *indices; an Addressing
     DEQUANTIZE = enum.auto()  # a buffer of words; a BlockFormat
-    BOUNDARY = enum.auto()  # a value that is stored, row-major, before anything reads it
+    BOUNDARY = enum.auto()  # a value, *others: all are stored, row-major, before it is read
 
     REDUCE = enum.auto()  # source; a Reduction. Reduced axes stay, with extent 1
     SCAN = enum.auto()  # source; a Reduction over one axis, inclusive
@@ -104,6 +106,10 @@ class IndexCheck(NamedTuple):
 #: The `arg` of such a scalar.
 INDEX_CHECK = "index check"
 
+#: The `arg` of a BOUNDARY that no rewrite sees through. What reads it is therefore not merged with
+#: the same work on its first input, and runs after its other inputs.
+BARRIER = "barrier"
+
 
 class Convolution(NamedTuple):
     """The `arg` of a convolution or of its gradients. Tuples have an entry per spatial axis.
@@ -142,6 +148,10 @@ class Composite:
 Origin = tuple[CodeType, int, Scope | None, bool]
 
 
+#: Each reading is later than the last. Nodes, tensors and gradient history note when they are made.
+clock = itertools.count().__next__
+
+
 class Node:
     """One value of the graph.
 
@@ -152,6 +162,7 @@ class Node:
     __slots__ = (
         "__weakref__",
         "arg",
+        "born",
         "dtype",
         "inputs",
         "op",
@@ -176,6 +187,7 @@ class Node:
         self.dtype = dtype
         self.arg = arg
         self.value = value
+        self.born = clock()
         self.origin: Origin | None = None
         #: Whether a plan has computed this node and then dropped it; see `schedule/retention.py`.
         self.recomputed = False

@@ -91,6 +91,7 @@ from lazyml.nn.layers.transformer import (
 )
 from lazyml.nn.module import Module
 from lazyml.nn.parameter import Parameter
+from lazyml.nn.stateless import functional_call
 
 __all__ = [
     "ELU",
@@ -177,6 +178,7 @@ __all__ = [
     "Upsample",
     "ZeroPad2d",
     "functional",
+    "functional_call",
     "init",
     "utils",
 ]

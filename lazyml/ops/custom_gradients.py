@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lazyml.ambient import grad_enabled, gradient_origin, no_grad
+from lazyml.ambient import grad_enabled, gradient_origin, no_grad, regions
 from lazyml.ir.node import Node
 from lazyml.ops.conversion import asarray
 from lazyml.ops.creation import zeros
@@ -70,16 +70,21 @@ class Function:
                 outputs[number] = output = output._snapshot()
                 if output.dtype.is_inexact and any(parents):
                     record = record or own_record(rule, output.node, parents)
-                    output._history = _result_record(record, number, output.node)
+                    output._history = result_record(record, number, output.node)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 
-def _result_record(record: Record, number: int, node: Node) -> Record:
+def result_record(record: Record, number: int, node: Node) -> Record:
+    """The history of one result of an operation whose rule takes gradients by their numbers."""
     return own_record(functools.partial(_numbered, number), node, [record])
 
 
 def _numbered(number: int, gradient: Tensor, forward: Forward) -> Gradients:
     return ({number: gradient},)
+
+
+def _tensors(values: Iterable[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
 
 
 def _description(value: Any) -> Any:
@@ -107,7 +112,7 @@ class _Backward:
     def _restored(self, record: Record, node: Node, device: Device, history: Any) -> Tensor:
         tensor = Tensor(node, device)
         if isinstance(history, int):
-            history = _result_record(record, history, node) if node.dtype.is_inexact else None
+            history = result_record(record, history, node) if node.dtype.is_inexact else None
         tensor._history = history
         return tensor
 
@@ -141,4 +146,7 @@ class _Backward:
                         f"{name}.backward returned a gradient of shape {share.shape} "
                         f"for argument {number}, which has shape {shape}"
                     )
+        for region in regions.get():
+            wanted = (x for x, needed in zip(shares, forward.needs, strict=True) if needed)
+            region.differentiated(name, _tensors(given), _tensors(wanted))
         return shares

@@ -47,6 +47,11 @@ def _stored_leaves(body: Composite) -> list[int]:
 def decide_retention(snapshot: Snapshot) -> Retention:
     results = dict.fromkeys(snapshot.nodes[: snapshot.root_count])
     order = topological(results)
+    if any(node.op is Op.STAND_IN for node in order):
+        raise RuntimeError(
+            "this tensor was made inside vmap, and stands for one sample; "
+            "return it from the function to get its value for all samples"
+        )
     stored_anyway = _read_by_templates(order)
     repeated: set[Node] = set()
     for node in order:

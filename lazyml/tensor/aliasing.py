@@ -99,6 +99,7 @@ def _detached_alias(source: Tensor) -> Alias:
         ):
             # The alias must not keep that history alive, so the value moves to a bare handle.
             bare = Tensor(base._node, base._device)
+            bare._born = base._born
             _become(base, Alias(_link_to(bare), None, None, True, False))
             base = bare
         path = strides = None
@@ -156,7 +157,7 @@ def _leave_aliases(tensor: Tensor) -> None:
         release_views(tensor)
         heir = link.base = Tensor(tensor._node, tensor._device)
         heir._alias, heir._history, heir._link = tensor._alias, tensor._history, tensor._link
-        tensor._link = None
+        heir._born, tensor._link = tensor._born, None
 
 
 def prepare_leaf(tensor: Tensor) -> None:

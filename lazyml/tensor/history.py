@@ -5,17 +5,14 @@ It hangs on handles and not on nodes, so it outlives realisation, and `detach` n
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lazyml.ir.node import Node, Op
+from lazyml.ir.node import clock as clock
 from lazyml.runtime.lock import lock
-
-#: Each reading is later than the last.
-clock = itertools.count().__next__
 
 
 class Leaf:
@@ -37,7 +34,7 @@ class Record:
     With no `op`, it is not looked up in the table of rules: `arg` is its own rule, or a `Spent`.
     """
 
-    __slots__ = ("__weakref__", "arg", "inputs", "op", "origin", "output", "parents")
+    __slots__ = ("__weakref__", "arg", "born", "inputs", "op", "origin", "output", "parents")
 
     def __init__(self, output: Node, parents: Sequence[History | None]) -> None:
         self.op: Op | None = output.op
@@ -48,6 +45,7 @@ class Record:
         #: Its gradient is filed under this line, even if `output` has been dropped.
         self.origin = output.origin
         self.parents = parents
+        self.born = clock()
         _records.append(weakref.ref(self))
         if len(_records) > _prune_at:
             live_records()
@@ -94,5 +92,6 @@ def own_record(
 
 def spent_record(spent: Spent) -> Record:
     record = Record.__new__(Record)
+    record.born = clock()
     record.spend(spent)
     return record

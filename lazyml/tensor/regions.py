@@ -1,9 +1,10 @@
-"""How random numbers cooperate with the transforms that are running; see `ambient/region.py`."""
+"""What operations ask of the transforms that are running; see `ambient/region.py`."""
 
 from __future__ import annotations
 
 from lazyml import ambient
 from lazyml.ir import build
+from lazyml.ir.node import Node
 from lazyml.tensor.tensor import Tensor
 
 
@@ -17,3 +18,8 @@ def own_positions(positions: Tensor) -> Tensor:
             positions = Tensor(build.elementwise("add", positions.node, first), positions.device)
             count *= samples
     return positions
+
+
+def is_shared(node: Node, among: Node) -> bool:
+    """Whether `vmap` has one value of `node` for all samples, and one of `among` for each."""
+    return any(x.withholds(among) and not x.withholds(node) for x in ambient.regions.get())

@@ -44,16 +44,20 @@ class outside:  # noqa: N801
     If Ctrl-C keeps the block from ending, the trace is still closed by the call that opened it.
     """
 
-    __slots__ = ("_trace",)
+    __slots__ = ("_kept_pending", "_trace")
 
     def __enter__(self) -> None:
         self._trace = trace = ambient.trace.get()
         if trace is not None:
+            self._kept_pending = ambient.keep_pending.get()
+            ambient.keep_pending.set(True)
             ambient.trace.set(None)
 
     def __exit__(self, *exception: object) -> None:
-        if self._trace is not None and not self._trace.ended:
-            ambient.trace.set(self._trace)
+        if self._trace is not None:
+            ambient.keep_pending.set(self._kept_pending)
+            if not self._trace.ended:
+                ambient.trace.set(self._trace)
 
 
 def give_up(reason: str) -> None:

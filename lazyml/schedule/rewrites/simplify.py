@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lazyml.ir import build, dtypes, views
 from lazyml.ir.elementwise import identity
-from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.ir.node import BARRIER, Node, Op, under_reshapes
 from lazyml.schedule.node_kinds import IN_PLACE
 from lazyml.schedule.rewrites.narrowing import passed_as
 
@@ -43,12 +43,12 @@ def simplify(node: Node) -> Node:
 
 
 def under_boundaries(node: Node) -> Node:
-    """Skip reshapes and boundaries, to find the node to store for `node`.
+    """Skip reshapes, and boundaries other than barriers, to find the node to store for `node`.
 
     A boundary's input is stored already, so storing the boundary too would be a copy.
     """
     node = under_reshapes(node)
-    while node.op is Op.BOUNDARY:
+    while node.op is Op.BOUNDARY and node.arg != BARRIER:
         node = under_reshapes(node.inputs[0])
     return node
 
