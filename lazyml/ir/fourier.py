@@ -83,7 +83,7 @@ class FourierPass(Routine):
 
 def registers_for(numbers: int, dtype: DType) -> int:
     """An estimate for a thread that transforms so many complex numbers."""
-    return numbers * dtype.itemsize * 3 // 4 + 28
+    return numbers * dtype.itemsize + 28
 
 
 def numbers_in_thread(capabilities: Capabilities, dtype: DType) -> int:

@@ -179,7 +179,7 @@ def _training(dtype: DType) -> Tensors:
 def _fourier(
     dtype: DType, function: Callable[..., lm.Tensor], shape: Sequence[int], axis: int = 1
 ) -> Tensors:
-    return [as_pairs(function(_given(dtype, *shape), axis=axis))]
+    return [as_pairs(function(_given(dtype, *shape).detach(), axis=axis))]
 
 
 def _workloads() -> Iterator[tuple[str, Workload]]:

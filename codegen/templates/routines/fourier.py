@@ -91,7 +91,8 @@ class _Pass:
         self.how: FourierPass = node.arg
         (self.operand,) = node.inputs
         shape, axis = self.operand.shape, self.how.axis
-        self.axis, self.length = len(shape) + axis, self.how.radix
+        self.axis = len(shape) + axis
+        self.length: int = self.how.radix
         self.step = shape[axis] // self.length
         self.lines_shape = (*shape[:axis], self.step, *shape[axis + 1 : -1])
         self.all_lines = math.prod(self.lines_shape)
@@ -100,8 +101,9 @@ class _Pass:
         self.run = _RUN_BYTES // (2 * self.dtype.itemsize)
 
         default = self._default_tiling()
-        self.tiling = builder.choose(default, lambda: self._other_tilings(default))
-        self.lines, self.stages = self.tiling.lines, self._stages(self.tiling)
+        self.tiling: Tiling = builder.choose(default, lambda: self._other_tilings(default))
+        self.lines: int = self.tiling.lines
+        self.stages = self._stages(self.tiling)
         self.threads = self._threads(self.tiling.numbers)
         self.first_line = builder.launch(ceil_div(self.all_lines, self.lines), self.threads)
         self.first_line *= self.lines
@@ -116,10 +118,11 @@ class _Pass:
         lines = max(lines, min(max(self.neighbours), self.run))
         most = numbers_in_workgroup(capabilities, self.dtype) // self.length
         lines = min(lines, power_of_two_below(most))
+        # Only one workgroup of 512 threads runs at a time, so nothing would hide its waits.
+        is_large = lines * self.length > 256 * numbers and not capabilities.emulated
         registers = registers_for(2 * numbers, self.dtype)
-        if lines * self.length > 2 * _THREADS * numbers and not capabilities.emulated:
-            # Only one so large a workgroup would run at a time, and nothing would hide its waits.
-            numbers *= 2 if registers <= 128 and capabilities.holds(registers, 256) else 1
+        if is_large and registers < 256 and capabilities.holds(registers, 256):
+            numbers *= 2
         while True:
             few = min(*self.neighbours, lines)
             tiling = Tiling(lines // few * few, numbers)
@@ -272,8 +275,8 @@ class _Pass:
                     place = start + k * stage.done * how.done
                     if place.low >= how.kept:
                         break
-                    parts = (value[::-1] if how.inverse else value)[: how.parts]
-                    parts = [part if how.scale == 1 else part * how.scale for part in parts]
+                    wanted = (value[::-1] if how.inverse else value)[: how.parts]
+                    parts = [part if how.scale == 1 else part * how.scale for part in wanted]
                     position = builder.index(ravel(self._along(line, place), result.shape[:-1]))
                     is_kept = builder.guard([how.kept - 1 - place] * (place.high >= how.kept))
                     with builder.when(is_kept):

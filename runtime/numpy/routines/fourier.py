@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,11 @@ def _transform(function: Any, x: Array, length: int, axis: int, power: float) ->
 
 
 def fourier(how: Fourier, x: Array) -> list[Array]:
+    if how.power == 0 and how.length.bit_count() == 1 and x.dtype == np.float32:
+        # Unless it scales, NumPy 2.4 works in doubles and takes three times as long.
+        (scaled,) = fourier(replace(how, power=1), x)
+        scaled *= how.length  # a power of two, so nothing is rounded
+        return [scaled]
     options = how.length, how.axis, how.power
     if how.form == "from_real":
         result = _transform(np.fft.rfft, x, *options)
