@@ -3,7 +3,7 @@
 Each run of a plan gives each of its index checks a word of the device's *fault table*. A kernel
 that meets a bad index sets that word. The host only logs the runs. The next read looks at the
 table, and if a word is set, goes through the log to find the *tainted* buffers: those that were
-computed from the bad index. Another bad value, such as a singular matrix, sets off such a check too.
+computed from the bad index. Other bad values, such as singular matrices, use such checks too.
 """
 
 from __future__ import annotations

@@ -182,6 +182,12 @@ def _fourier(
     return [as_pairs(function(_given(dtype, *shape).detach(), axis=axis))]
 
 
+def _factored(dtype: DType, function: Callable[..., Any], *shape: int) -> Tensors:
+    with lm.no_grad():
+        found = function(_given(dtype, *shape) + lm.eye(*shape[-2:], dtype=dtype))
+    return found if isinstance(found, tuple) else [found]
+
+
 def _workloads() -> Iterator[tuple[str, Workload]]:
     def case(
         name: str, function: Callable[..., Tensors], dtype: DType, *arguments: Any, **options: Any
@@ -268,6 +274,14 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
     yield case("fft-rows", _fourier, lm.float64, lm.fft.rfft, (4096, 1000))
     yield case("fft-columns", _fourier, single, lm.fft.ifft, (1024, 4096), axis=0)
     yield case("fft-prime-factor", _fourier, single, lm.fft.ihfft, (8192, 31 * 16))
+
+    for dtype in (single, lm.float64):
+        yield case("inverse-16", _factored, dtype, lm.linalg.inv, 1000, 16, 16)
+        yield case("svd-24", _factored, dtype, lm.linalg.svd, 100, 24, 24)
+    yield case("inverse-64", _factored, single, lm.linalg.inv, 64, 64)
+    yield case("cholesky", _factored, single, lm.linalg.cholesky, 192, 192)
+    yield case("qr-tall", _factored, single, lm.linalg.qr, 5000, 32)
+    yield case("eigh-31", _factored, single, lm.linalg.eigh, 100, 31, 31)
 
     yield case("gpt2", _training, lm.bfloat16)
 
