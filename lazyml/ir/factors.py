@@ -8,7 +8,6 @@ LAPACK, as every device does for the routines that run on the host.
 from __future__ import annotations
 
 import enum
-import math
 from dataclasses import dataclass
 
 from lazyml.ir import dtypes
@@ -16,7 +15,7 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.dtypes import DType
 from lazyml.ir.node import Node
 from lazyml.ir.routine import Routine
-from lazyml.ir.sizes import ceil_div, power_of_two_below
+from lazyml.ir.sizes import power_of_two_above, power_of_two_below
 from lazyml.ir.views import Shape
 
 
@@ -88,7 +87,8 @@ class LuPanel(MatrixRoutine):
     """Gaussian elimination with partial pivoting.
 
     Gives L below the diagonal and U in the rest, the old number of each row, and the sign of that
-    permutation.
+    permutation. One maximum finds both a pivot and its row, since the position takes the last of 32
+    bits of the magnitude. So among pivots within 0.2% of the largest, the first may win.
     """
 
     name = "lu_panel"
@@ -232,47 +232,35 @@ class HostSvd(Lapack):
         return [((count,), REAL), *vectors * self.vectors]
 
 
-#: The 32-bit words of a tall LU panel that one thread may keep. They go to the GPU's caches.
-_TALL_PANEL_WORDS = 256
 #: Jacobi's method does several times LAPACK's work, which only pays while it saves the trip.
 _LARGEST_JACOBI = 64
 
 
-def panel_words(limits: Capabilities) -> int:
-    """The 32-bit words of a matrix that a thread keeps in its registers."""
-    roomy = not limits.emulated and limits.holds(128, 128)
-    return min(64 if roomy else 32, limits.max_workgroup_size // 2)
+def _registers(limits: Capabilities) -> int:
+    """Those that a thread of a panel can use."""
+    together = (limits.workgroup_registers or 1 << 16) // panel_threads(limits)
+    return min(limits.registers or together, together, 256)
+
+
+def panel_threads(limits: Capabilities) -> int:
+    """The most threads that share the rows of one panel."""
+    return power_of_two_below(min(64 if limits.emulated else 256, limits.max_workgroup_size))
 
 
 def panel_width(limits: Capabilities, itemsize: int, widest: int = 32) -> int:
-    """The columns of a panel whose entries have `itemsize` bytes."""
-    return min(widest, panel_words(limits) * 4 // itemsize)
+    """The columns of a panel whose entries have `itemsize` bytes. It is a power of two."""
+    words = min(power_of_two_below(_registers(limits) // 3), panel_threads(limits) // 2)
+    return min(widest, max(2, words * 4 // itemsize))
 
 
-def panel_threads(limits: Capabilities, most: int) -> int:
-    """The threads that share the rows of one panel, at most."""
-    fitting = (limits.workgroup_registers or math.inf) / (2 * panel_words(limits))
-    most = 64 if limits.emulated else most
-    return power_of_two_below(int(min(most, limits.max_workgroup_size, fitting)))
+def panel_height(limits: Capabilities, row_bytes: int) -> int:
+    """The most rows of a panel that one workgroup can hold, in half of its registers."""
+    return panel_threads(limits) * max(1, min(4, _registers(limits) * 2 // row_bytes))
 
 
-def lu_threads(limits: Capabilities) -> int:
-    return panel_threads(limits, 1024)
-
-
-def lu_width(limits: Capabilities, itemsize: int, rows: int) -> int:
-    """The search for a pivot needs all rows in one workgroup, so very tall panels are narrower."""
-    words = ceil_div(rows, lu_threads(limits)) * itemsize // 4
-    return min(panel_width(limits, itemsize), power_of_two_below(_TALL_PANEL_WORDS // words))
-
-
-def householder_threads(limits: Capabilities) -> int:
-    return panel_threads(limits, 256)
-
-
-def householder_height(limits: Capabilities) -> int:
-    """The most rows in a Householder panel."""
-    return 4 * householder_threads(limits)
+def position_bits(rows: int) -> int:
+    """The low bits of a pivot's magnitude that give way to its position; see `LuPanel`."""
+    return power_of_two_above(rows).bit_length()
 
 
 def jacobi_bytes(order: int, itemsize: int) -> int:

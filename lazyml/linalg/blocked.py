@@ -26,8 +26,11 @@ from lazyml.linalg.parts import (
     triangle,
 )
 from lazyml.linalg.running import run
+from lazyml.ops import reduction
 from lazyml.ops.complex_numbers import conj
+from lazyml.ops.creation import iota
 from lazyml.ops.elementwise import where
+from lazyml.ops.movement import contiguous, flatten
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.tensor import Tensor
 
@@ -37,6 +40,10 @@ _WIDE_PANEL = 64
 
 def _width(a: Tensor, widest: int = 32) -> int:
     return factors.panel_width(a.device.capabilities, a.dtype.itemsize, widest)
+
+
+def _tallest(panel: Tensor) -> int:
+    return factors.panel_height(panel.device.capabilities, panel.shape[-1] * panel.dtype.itemsize)
 
 
 def _half(order: int, width: int) -> int:
@@ -67,6 +74,10 @@ def cholesky(a: Tensor) -> Tensor:
     return beside(left, padded(cholesky(rest), top=half))
 
 
+def _without_zeros(upper: Tensor, pivot: Tensor) -> Tensor:
+    return where(on_diagonal(upper) & (upper == number(0, upper)), pivot, upper)
+
+
 class Elimination(NamedTuple):
     """A square system after Gaussian elimination. L is not kept: it has been applied."""
 
@@ -83,10 +94,7 @@ class Elimination(NamedTuple):
 
     def without_zeros(self, small: Tensor) -> Elimination:
         """That of a matrix nearby, in which each pivot that is 0 has become `small`."""
-        blocks = [
-            where(on_diagonal(x) & (x == number(0, x)), per_matrix(small), x) for x in self.blocks
-        ]
-        return self._replace(blocks=blocks)
+        return self._replace(blocks=[_without_zeros(x, per_matrix(small)) for x in self.blocks])
 
     def solution(self) -> Tensor:
         x = substitute(self.blocks[-1], self.strips[-1], lower=False)
@@ -96,20 +104,50 @@ class Elimination(NamedTuple):
         return x
 
 
+def _pivot(panel: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The LU of a panel: its top square, the rest of L, the order of the rows, and that sign.
+
+    A panel too tall for one workgroup has *tournament pivoting*: each block of rows is eliminated
+    alone, and only its pivot rows go on to the next round.
+    """
+    *batch, height, width = panel.shape
+    if height <= _tallest(panel):
+        packed, order, sign = run(factors.LuPanel, panel)
+        return rows(packed, 0, width), rows(packed, width), order, sign
+    count = ceil_div(height, _tallest(panel))
+    each, spare = divmod(height, count)
+    blocks = reshaped(rows(panel, 0, count * each), (*batch, count, each, width))
+    _, order, signs = run(factors.LuPanel, blocks)
+    order = order + iota((count, each), 0, panel.device) * number(each, order)
+    winners, losers = (flatten(columns(order, *span), -2) for span in ((0, width), (width, None)))
+    byes = columns(iota((*batch, height), len(batch), panel.device), count * each)
+    finalists = beside(winners, byes)
+    top, _, final, sign = _pivot(take_rows(panel, finalists))
+    order = contiguous(beside(take_rows(as_column(finalists), final)[..., 0], losers))
+    # The byes have passed all the losers. So have some winners, but those are even in number.
+    sign = sign * reduction.prod(signs, -1) * number((-1) ** (spare * losers.shape[-1]), sign)
+    divisor = _without_zeros(top, number(1, top)).mT
+    lower = substitute(divisor, take_rows(panel, columns(order, width)).mT, lower=True)
+    return top, lower.mT, order, sign
+
+
 def eliminate(a: Tensor, b: Tensor | None = None) -> Elimination:
-    """Eliminate below the diagonal of `a`, with partial pivoting, and do the same to `b`."""
-    rest, blocks, strips, signs = a if b is None else beside(a, b), [], [], []
-    while not blocks or rest.shape[-2]:
-        height = rest.shape[-2]
-        width = min(height, factors.lu_width(a.device.capabilities, a.dtype.itemsize, height))
-        panel, order, sign = run(factors.LuPanel, columns(rest, 0, width))
+    """Eliminate below the diagonal of `a`, with pivoting, and do the same to `b`."""
+    sides = 0 if b is None else b.shape[-1]
+    rest = a if b is None else beside(a, b)
+    if a.shape[-1] > _width(a):  # the products load vectors if rows are aligned
+        rest = padded(rest, right=-rest.shape[-1] % 4)
+    blocks, strips, signs = [], [], []
+    while height := rest.shape[-2]:
+        width = min(height, _width(a))
+        block, lower, order, sign = _pivot(columns(rest, 0, width))
         right = columns(rest, width)
-        blocks.append(rows(panel, 0, width))
-        top = take_rows(right, columns(order, 0, width))
-        strips.append(substitute(blocks[-1], top, lower=True, unit=True))
-        signs.append(sign * signs.pop() if signs else sign)
-        rest = take_rows(right, columns(order, width)) - rows(panel, width) @ strips[-1]
-    return Elimination(blocks, strips, signs[0])
+        strip = substitute(block, take_rows(right, columns(order, 0, width)), lower=True, unit=True)
+        rest = take_rows(right, columns(order, width)) - lower @ strip
+        blocks.append(block)
+        strips.append(columns(strip, 0, height - width + sides))
+        signs.append(as_column(sign))
+    return Elimination(blocks, strips, reduction.prod(beside(*signs), -1))
 
 
 class Reflections(NamedTuple):
@@ -136,11 +174,10 @@ def _reflect(panel: Tensor) -> tuple[Reflections, Tensor]:
     workgroups first reduce those rows to small triangles, a block each.
     """
     *batch, height, width = panel.shape
-    tallest = factors.householder_height(panel.device.capabilities)
-    if height <= tallest:
+    if height <= _tallest(panel):
         vectors, upper, couplings = run(factors.HouseholderPanel, panel)
         return Reflections(vectors, couplings), upper
-    count = ceil_div(height - width, tallest)
+    count = ceil_div(height - width, _tallest(panel))
     each = ceil_div(height - width, count)
     below = padded(rows(panel, width), bottom=count * each - height + width)
     inner, triangles = _reflect(reshaped(below, (*batch, count, each, width)))

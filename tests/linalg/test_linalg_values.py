@@ -58,6 +58,14 @@ def test_solutions_inverses_and_determinants(shape, dtype):
         close(found, wanted)
 
 
+def test_pivots_are_found_among_more_rows_than_a_workgroup_holds():
+    a, b = random(2, 139, 139) / 8, random(2, 139, 1)
+    a[0, :, :70] = np.triu(a[0, :, :70], -69)[::-1]  # whole blocks of rows begin with zeros
+    assert_solves(a, linalg.solve(a, b), b)
+    a[1, :, 2] = 0
+    close(linalg.det(a), np.linalg.det(a), 1e4)
+
+
 @pytest.mark.parametrize(
     "shapes", [((3, 3), (3,)), ((3, 3, 3), (3,)), ((3, 3), (2, 4, 3, 2)), ((2, 1, 3, 3), (4, 3, 0))]
 )

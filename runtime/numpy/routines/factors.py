@@ -25,7 +25,9 @@ def lu_panel(routine: factors.LuPanel, a: Array) -> list[Array]:
     each, order, sign = np.arange(count), np.tile(np.arange(rows), (count, 1)), np.ones(count)
     for step in range(columns):
         column = a[:, step:, step]
-        chosen = step + np.argmax(abs(column.real) + abs(column.imag), -1)
+        size = abs(column.real) + abs(column.imag)
+        dropped = 8 * size.itemsize - 32 + factors.position_bits(rows)
+        chosen = step + np.argmax(size.view(f"u{size.itemsize}") >> np.uint8(dropped), -1)
         sign[chosen != step] *= -1
         for array in (a, order):
             array[each, chosen], array[:, step] = array[:, step].copy(), array[each, chosen]

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from lazyml.codegen.functions import combine
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Value
-from lazyml.codegen.math.arithmetic import sqrt
-from lazyml.codegen.math.floats import copysign, isnan, layout_of, select
+from lazyml.codegen.math.arithmetic import divide, sqrt
+from lazyml.codegen.math.floats import bits_of, copysign, layout_of, like, select
 from lazyml.codegen.templates.routines.factors.entries import Entries, Entry
 from lazyml.codegen.templates.routines.factors.matrices import WORKGROUP, Matrices
 from lazyml.codegen.templates.teams import Teams
@@ -27,9 +27,10 @@ from lazyml.ir.sizes import ceil_div, power_of_two_above, round_up
 class _Panel(Matrices):
     """A panel whose rows are dealt out among one team."""
 
-    def __init__(self, builder: KernelBuilder, node: Node, most_threads: int) -> None:
+    def __init__(self, builder: KernelBuilder, node: Node) -> None:
         super().__init__(builder, node)
         limits = builder.capabilities
+        most_threads = factors.panel_threads(limits)
         builder.generic |= self.rows > self.columns  # panels of many heights share a build
         size = min(power_of_two_above(self.rows), most_threads)
         is_alone = 1 < limits.subgroup_size < size
@@ -45,10 +46,7 @@ class _Panel(Matrices):
     @contextlib.contextmanager
     def own_rows(self) -> Iterator[tuple[Value, Value, Entries]]:
         """Loop over this thread's rows. Yields the turn, the row's first number and its entries."""
-        words = self.turns * self.columns * self.parts * self.dtype.itemsize // 4
-        fits = self.builder.capabilities.holds(words + 64, self.teams.threads)
-        unroll = fits and self.turns <= 4 and words * self.teams.threads <= 1 << 15
-        unroll &= not self.builder.capabilities.emulated
+        unroll = not self.builder.capabilities.emulated
         with self.builder.loop(self.turns, "turn", unroll=unroll) as turn:
             yield turn, turn * self.teams.size + self.member, self._held.after(turn * self.columns)
 
@@ -60,48 +58,45 @@ class _Panel(Matrices):
 
 def lu_panel(builder: KernelBuilder, node: Node) -> None:
     """Rows never move. Each has a position, and a pivot exchanges positions as LAPACK does rows."""
-    panel = _Panel(builder, node, factors.lu_threads(builder.capabilities))
+    panel = _Panel(builder, node)
     width, one = panel.columns, builder.literal(1, panel.dtype)
+    last = (1 << factors.position_bits(panel.rows)) - 1
     positions = builder.local("positions", dtypes.uint32, panel.turns)
     with panel.own_rows() as (turn, number, _):
         builder.store(positions, turn, number)
     sign = builder.variable("sign", one)
 
-    def merit(position: Value, row: Entries) -> Value:
-        size = row[0].rough_magnitude()
-        is_candidate = (position >= step) & (position < panel.height)
-        return select(is_candidate, select(isnan(size), math.inf, size), -1)
-
     with builder.loop(width, "step") as step:
-        best = builder.filled("best", -one, 1)
+        best = builder.filled("best", builder.coerce(0), 1)
         with panel.own_rows() as (turn, _, row):
-            own = merit(builder.load(positions, turn), row)
-            builder.store(best, 0, builder.max(builder.load(best, 0), own))
+            position, bits = builder.load(positions, turn), bits_of(row[0].rough_magnitude())
+            merit = ((bits >> panel.dtype.bits - 32).to(dtypes.uint32) | last) - position
+            merit = select((position >= step) & (position < panel.height), merit, 0)
+            builder.store(best, 0, builder.max(builder.load(best, 0), merit))
         panel.teams.combine("maximum", best)
-        first = builder.filled("first", panel.height, 1)
-        with panel.own_rows() as (turn, _, row):
-            position = builder.load(positions, turn)
-            with builder.when(merit(position, row) >= builder.load(best, 0)):
-                builder.store(first, 0, builder.min(builder.load(first, 0), position))
-        panel.teams.combine("minimum", first)
-        chosen, pivots = builder.load(first, 0), panel.exchange("pivot_row", width, step)
+        chosen, shared = (
+            last - (builder.load(best, 0) & last),
+            panel.exchange("pivots", width, step),
+        )
         builder.store(sign, None, builder.load(sign) * select(chosen.equals(step), one, -one))
         with panel.own_rows() as (turn, _, row):
             position = builder.load(positions, turn)
             with builder.when(position.equals(chosen)), builder.loop(width, unroll=True) as at:
-                pivots[at] = row[at]
+                shared[at] = row[at].where(at < width - step)  # finished columns must not change
             moved = select(position.equals(step), chosen, position)
             builder.store(positions, turn, select(position.equals(chosen), step, moved))
         builder.barrier()
-        pivot, is_regular = pivots[0], builder.load(best, 0) > 0
+        pivots = panel.local("pivot_row", width)
+        with builder.loop(width, unroll=True) as at:
+            pivots[at] = shared[at]
         with panel.own_rows() as (turn, _, row):
-            is_below = (builder.load(positions, turn) > step) & is_regular
-            factor = (row[0] / pivot).where(is_below, row[0])
-            changed = select(is_below, width - 1 - step, 0)
+            is_below = builder.load(positions, turn) > step
+            is_below &= pivots[0].rough_magnitude().differs(0)
+            factor = (row[0] / pivots[0]).where(is_below)
+            finished = factor.where(is_below, row[0])
             with builder.loop(width - 1, unroll=True) as at:
-                old = row[at + 1]
-                row[at] = old.plus_product(-factor, pivots[at + 1]).where(at < changed, old)
-            row[width - 1] = factor
+                row[at] = row[at + 1].plus_product(-factor, pivots[at + 1])
+            row[width - 1] = finished
 
     with panel.own_rows() as (turn, number, row), builder.when(number < panel.height):
         position = builder.load(positions, turn)
@@ -112,7 +107,10 @@ def lu_panel(builder: KernelBuilder, node: Node) -> None:
 
 
 def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
-    """Every team factors the square at the top for itself, along with some of the rows below."""
+    """Every team factors the square at the top for itself, along with some of the rows below.
+
+    The columns are divided by the roots of their pivots at the end, so no step waits for a root.
+    """
     panel = Matrices(builder, node)
     width, threads = panel.columns, min(WORKGROUP, builder.capabilities.max_workgroup_size)
     builder.generic |= panel.rows > width
@@ -123,6 +121,7 @@ def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
     row, column = panel.local("row", width), panel.local("column", pitch := round_up(width, 4))
     panel.load_row(number, row)
     sets = panel.shared("columns", 2 * (threads // size) * pitch, lanes=4)
+    pivot = builder.variable("pivot", panel.zero.real)
 
     with builder.loop(width, "step") as step:
         shared = sets.after((panel.team * 2 + (step & 1)) * pitch)
@@ -134,18 +133,26 @@ def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
             vector = builder.load(sets.memory, builder.coerce(shared.start) // 4 + at, 4)
             for lane in range(4):
                 builder.store(column.memory, at * 4 + lane, builder.lane(vector, lane))
-        pivot = column[0].real
-        factor, root = -own / pivot, select(pivot > 0, sqrt(pivot), math.nan)
+        factor = -own / column[0].real
+        builder.store(pivot, None, select(member.equals(step), own.real, builder.load(pivot)))
         with builder.loop(width - 1, unroll=True) as at:
             row[at] = row[at + 1].plus_product(factor, column[at + 1])
-        row[width - 1] = (own / root).where(member.differs(step), root)
+        row[width - 1] = own
 
+    root = select(builder.load(pivot) > 0, sqrt(builder.load(pivot)), math.nan)
+    scales = builder.shared("scales", panel.dtype, threads // size * width)
+    with builder.when(member < width):
+        builder.store(scales, panel.team * width + member, divide(like(root, 1), root))
+    builder.barrier()
+    with builder.loop(width, unroll=True) as at:
+        scaled = row[at] * builder.load(scales, panel.team * width + at)
+        row[at] = scaled.where(member.differs(at), root)
     with builder.when(number < builder.size(panel.rows), (member >= width) | piece.equals(0)):
         panel.store_row(0, number, row)
 
 
 def householder_panel(builder: KernelBuilder, node: Node) -> None:
-    panel = _Panel(builder, node, factors.householder_threads(builder.capabilities))
+    panel = _Panel(builder, node)
     width, member = panel.columns, panel.member
     with builder.loop(width, "step") as step:
         tau = _reflect_column(panel, step)
