@@ -37,7 +37,7 @@ _SECTOR = 32
 #: The registers that a sweep needs beside the elements that it keeps, and the fewest for a thread.
 _BESIDE_KEPT, _LEAST_REGISTERS = 40, 64
 #: From this length, a row that starts off a vector's boundary is still loaded in vectors.
-_LONG = 500
+_LONG = 8192
 _COLUMN = "column"
 
 

@@ -12,8 +12,10 @@ import lazyml as lm
 import lazyml.nn.functional as F
 from lazyml.ir.blocks import FORMATS, BlockFormat
 from lazyml.ir.dtypes import DType
+from lazyml.ir.totals import Compact
 from lazyml.models import GPT2, GPT2Config
 from lazyml.ops.complex_numbers import as_pairs
+from lazyml.ops.routines import run_routine
 
 Tensors = Iterable[lm.Tensor]
 
@@ -267,6 +269,10 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
         ("scan-long", lambda x: lm.cumsum(x, 0), (1 << 22,)),
         ("sort-rows", lm.sort, (4096, 1000)),
         ("sort-long", lm.argsort, (50257,)),
+        ("sort-first", lambda x: lm.topk(x, 50).values, (64, 50257)),
+        ("scan-odd", lambda x: lm.cumsum(x, 1), (4096, 1001)),
+        ("compact", lambda x: run_routine(Compact(), x > 0)[0], (64, 50257)),
+        ("stencil", lambda x: x[1:-1, :-2] + x[1:-1, 2:] + x[2:, 1:-1], (4096, 4096)),
     ):
         yield case(name, _of_matrix, single, function, *shape)
 

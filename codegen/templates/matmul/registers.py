@@ -61,8 +61,8 @@ _OTHER_TILINGS = [
     Tiling(256, 128, 8, 16, 8, unroll=2),
     Tiling(16, 16, 128, 2, 1),
 ]
-#: Rows of a slab are this much longer than the tile, which spreads a column over the banks.
-_PADDING = 4
+#: The widest load. Rows of a slab are that much longer, which spreads a column over the banks.
+_VECTOR_WORDS = 4
 #: Registers for addresses and counters, and those that unrolling the loop over the depth adds:
 #: compilers then load later fragments early, and Intel's keeps a second copy of the sums.
 _ADDRESSING, _UNROLLING = 16, 40
@@ -87,7 +87,7 @@ def variants(product: Product) -> list[Tiling]:
 
 def _slab_length(extent: int, depth: int) -> int:
     """The elements of an operand's shared array, which holds the slabs of two steps."""
-    return 2 * depth * (extent + _PADDING)
+    return 2 * depth * (extent + _VECTOR_WORDS)
 
 
 def _fits(product: Product, tiling: Tiling) -> bool:
@@ -118,12 +118,14 @@ class _Slab:
         self.product, self.factor, self.first, self.tiling = product, factor, first, tiling
         self.extent = tiling.rows if factor.is_left else tiling.columns
         self.per_thread = tiling.thread_rows if factor.is_left else tiling.thread_columns
-        self.group = min(self.per_thread, 4 // register_words(product.dtype))  # 16 bytes
+        vector = _VECTOR_WORDS // register_words(product.dtype)
+        self.group = min(self.per_thread, vector)
         self.along_depth = factor.runs_along_depth
-        self.width = 4 if (factor.depth if self.along_depth else factor.extent) % 4 == 0 else 1
+        run = factor.depth if self.along_depth else factor.extent
+        self.width = 1 if run % vector else vector
         self.vectors = self.extent * tiling.depth // self.width
         self.loads = ceil_div(self.vectors, tiling.threads)
-        self.pitch = self.extent + _PADDING
+        self.pitch = self.extent + vector
         side, dtype = "left" if factor.is_left else "right", register_dtype(product.dtype)
         self.shared = builder.shared(
             f"{side}_slab", dtype, _slab_length(self.extent, tiling.depth), self.group
@@ -252,13 +254,16 @@ def build(product: Product, tiling: Tiling) -> None:
 
 
 def _thread_position(thread: Value, tiling: Tiling) -> tuple[Value, Value]:
-    """32 neighbours form a block of 4 by 8, so that their reads of a slab are broadcasts."""
+    """32 neighbours form a block of 4 by 8, so that their reads of a slab are broadcasts.
+
+    Each four of them form a square, since a wide read is quicker if threads 1 or 2 apart share it.
+    """
     across = tiling.columns // tiling.thread_columns
     if across < 8:
         return thread // across, thread % across
     block, within = thread // 32, thread % 32
-    down = block // (across // 8) * 4 + within // 8
-    return down.named("down"), (block % (across // 8) * 8 + within % 8).named("across")
+    down = block // (across // 8) * 4 + within // 16 * 2 + within % 2
+    return down.named("down"), (block % (across // 8) * 8 + within // 2 % 8).named("across")
 
 
 def _accumulate(

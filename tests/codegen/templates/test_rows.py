@@ -26,7 +26,7 @@ def test_many_rows_of_odd_length(busy, rng, length, dtype):
     np.testing.assert_allclose(found, expected, max(limits.eps, 1e-5), limits.smallest_subnormal)
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(501, "float32"), (2050, "float16"), (40_003, "f4")])
+@pytest.mark.parametrize(("length", "dtype"), [(8193, "f4"), (8202, "f2"), (40_003, "f4")])
 def test_long_rows_of_odd_length_are_loaded_in_vectors(vulkan, rng, length, dtype):
     x, weight = rng.normal(size=(5, length)).astype(dtype), rng.normal(size=length).astype(dtype)
     tensor = lm.asarray(x)
