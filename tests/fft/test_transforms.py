@@ -159,6 +159,21 @@ def test_an_empty_batch_has_an_empty_gradient():
     assert_same(x.grad, np.zeros((0, 5), np.float32))
 
 
+def test_mapped_transforms_have_each_samples_derivatives(rng):
+    def squared(x):
+        return lm.fft.irfft2(lm.fft.rfft2(x) ** 2, x.shape)
+
+    def loss(x):
+        return (abs(lm.fft.fft(squared(x), axis=0)) ** 2).sum()
+
+    x = lm.asarray(rng.normal(size=(2, 4, 7)))
+    each = np.stack([lm.grad(loss)(one).numpy() for one in x])
+    np.testing.assert_allclose(lm.vmap(lm.grad(loss))(x).numpy(), each)
+    np.testing.assert_allclose(lm.grad(lambda x: lm.vmap(loss)(x).sum())(x).numpy(), each)
+    difference = (squared(x[0] + x[1]) - squared(x[0] - x[1])) / 2  # exact for a quadratic
+    np.testing.assert_allclose(lm.jvp(squared, (x[0],), (x[1],))[1].numpy(), difference.numpy())
+
+
 def test_a_captured_filter_and_its_gradient_replay(device, rng):
     @lm.capture
     def smoothing_gradient(x, width):
