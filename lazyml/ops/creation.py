@@ -208,7 +208,7 @@ def linspace(
     axis, which the device works out.
     """
     if any(np.ndim(x) or getattr(x, "requires_grad", False) for x in (start, stop)):
-        first, last = as_tensors(start, stop, device=device and get_device(device))
+        first, last = as_tensors(start, stop, device=None if device is None else get_device(device))
         wide = dtypes.promote(dtypes.promote(first.dtype, last.dtype), dtypes.float32)
         lines = _lines(cast(first, wide), cast(last, wide), num, endpoint)
         if dtype is not None and as_dtype(dtype).is_integer:
@@ -217,7 +217,8 @@ def linspace(
     ends = [x.item() if hasattr(x, "item") else x for x in (start, stop)]
     is_complex = any(isinstance(x, complex) for x in ends)
     with np.errstate(all="ignore"):
-        values = np.linspace(*map(complex if is_complex else float, ends), num, endpoint)
+        low, high = map(complex if is_complex else float, ends)
+        values = np.linspace(low, high, num, endpoint)
     if is_complex:
         return asarray(values, dtypes.complex64 if dtype is None else dtype, device=device)
     integer = dtype is not None and as_dtype(dtype).is_integer

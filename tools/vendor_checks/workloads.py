@@ -14,7 +14,7 @@ from lazyml.ir.blocks import FORMATS, BlockFormat
 from lazyml.ir.dtypes import DType
 from lazyml.ir.totals import Compact
 from lazyml.models import GPT2, GPT2Config
-from lazyml.ops.complex_numbers import as_pairs
+from lazyml.ops.complex_numbers import as_pairs, from_pairs
 from lazyml.ops.routines import run_routine
 
 Tensors = Iterable[lm.Tensor]
@@ -190,6 +190,10 @@ def _factored(dtype: DType, function: Callable[..., Any], *shape: int) -> Tensor
     return found if isinstance(found, tuple) else [found]
 
 
+def _complex(dtype: DType, function: Callable[[lm.Tensor], lm.Tensor]) -> Tensors:
+    return [as_pairs(function(from_pairs(_given(dtype, 1024, 1024, 2))))]
+
+
 def _workloads() -> Iterator[tuple[str, Workload]]:
     def case(
         name: str, function: Callable[..., Tensors], dtype: DType, *arguments: Any, **options: Any
@@ -288,6 +292,7 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
     yield case("cholesky", _factored, single, lm.linalg.cholesky, 192, 192)
     yield case("qr-tall", _factored, single, lm.linalg.qr, 5000, 32)
     yield case("eigh-31", _factored, single, lm.linalg.eigh, 100, 31, 31)
+    yield case("complex-arithmetic", _complex, single, lambda z: lm.exp(z * z[0]) / (z * z + 9))
 
     yield case("gpt2", _training, lm.bfloat16)
 

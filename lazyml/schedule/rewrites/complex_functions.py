@@ -1,7 +1,7 @@
 """The elementwise functions of complex numbers, written with those of real ones.
 
 No intermediate value overflows unless the result does. Branch cuts follow the sign of zero, and
-infinities and NaN follow C99's Annex G, as the Array API does. `tanh` and the inverse functions
+infinities and NaN follow C99's Annex G, as NumPy's do. `tanh` and the inverse functions
 use the identities of Kahan's "Branch cuts for complex elementary functions".
 """
 
