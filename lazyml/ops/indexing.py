@@ -269,7 +269,9 @@ def _resolve(x: Tensor, items: list[Any]) -> tuple[Tensor, Selection | None]:
 
 
 def _check_mask(mask: Any, x: Tensor, axis: int) -> None:
-    if mask.shape != x.shape[axis : axis + mask.ndim]:
+    """As in NumPy, an empty axis of a mask fits any."""
+    extents = x.shape[axis : axis + mask.ndim]
+    if mask.shape != tuple(own and n for own, n in zip(mask.shape, extents, strict=False)):
         raise IndexError(f"a mask of shape {mask.shape} does not fit axis {axis} of {x.shape}")
 
 
@@ -324,7 +326,7 @@ def _set_items(x: Tensor, items: list[Any], value: TensorLike) -> None:
         single = (
             as_tensor(value, x.device).size == 1 if not isinstance(value, int | float) else True
         )
-        if single:
+        if single and mask.size:
             # One value needs no count of the places, so nothing is read from the device.
             axis = next(at for at, item in enumerate(items) if item is mask)
             _check_mask(mask, x, axis)

@@ -136,3 +136,14 @@ def test_wrong_indices_are_refused_at_once(message, key):
 def test_a_value_that_does_not_fit_is_refused_with_both_shapes():
     with pytest.raises(ValueError, match=r"\(3,\).*\(4, 5\)"):
         tensor(BLOCK)[0] = lm.ones(3)
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 0), (3, 0), (0, 2)])
+def test_an_empty_axis_of_a_mask_fits_any(shape):
+    x, mask = lm.ones((3, 2, 4)), np.zeros(shape, bool)
+    for key in (mask, lm.asarray(mask)):
+        assert x[key].numpy().shape == x.numpy()[mask].shape
+        x[key] = 5
+    assert x.sum().item() == 24
+    with pytest.raises(IndexError, match="does not fit"):
+        x[lm.zeros((0, 5), bool)]
