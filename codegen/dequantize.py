@@ -76,7 +76,8 @@ class Element:
         """The whole of it, rounded to its dtype."""
         builder, dtype, steps = self._builder, self._node.dtype, self.steps()
         in_product = builder.kernel.leader is not None and builder.kernel.leader.op is Op.MATMUL
-        if in_product and dtype is dtypes.float16 and self._entries.keys() <= _ONE_SCALE:
+        is_simple = self._entries.keys() <= _ONE_SCALE and self._entries["scale"].length == 16
+        if in_product and dtype is dtypes.float16 and is_simple:
             # Adding a large multiple and taking it away rounds to float16, without a conversion.
             # All that it loses is the sign of a zero.
             scale = self.scale()
@@ -122,6 +123,8 @@ class Element:
         return self._factor("offset", "group_offset") if "offset" in self._entries else None
 
     def _factor(self, name: FieldName, group: FieldName) -> Value:
+        if self._entries[name].length == 32:
+            return self._entries[name].word.bitcast(dtypes.float32).named(name)
         value = storage.unpack(self._entries[name].bits, 0, dtypes.float16)
         if entry := self._entries.get(group):
             number = entry.bits

@@ -8,7 +8,8 @@ holds the planes one after another. An element's value, in float32, is
     scale * group_scale * steps + offset * group_offset
 
 without the fields that its format lacks. `steps` is the element's code less the format's zero, or
-the code's entry in a code book. Every product is exact, so their order does not matter.
+the code's entry in a code book. In ggml's formats every product is exact, so their order does not
+matter.
 
 Files and pickles hold ggml's bytes, so this layout is free to change.
 """
@@ -44,7 +45,7 @@ class Field(NamedTuple):
     """One field of a block format.
 
     `low` and `high` are the low and high bits of an element's code. `scale` and `offset` are
-    float16. In place of a scale, an `exponent` e stands for 2 ** (e - 128). `group_scale` and
+    floats. In place of a scale, an `exponent` e stands for 2 ** (e - 128). `group_scale` and
     `group_offset` are int8, or unsigned if they have fewer bits.
     """
 
@@ -182,9 +183,21 @@ FORMATS = {
     )
 }
 
+_WIDE_SCALE = Field("scale", 32, 32)
+#: Three of those with a float32 for the scale, as ONNX files have. They are not ggml's.
+WIDE_FORMATS = {
+    format.name: format
+    for format in (
+        BlockFormat("Q4_F", 32, 20, 8, (_NIBBLE, _WIDE_SCALE)),
+        BlockFormat("Q5_F", 32, 24, 16, (_NIBBLE, _HIGH_BIT, _WIDE_SCALE)),
+        BlockFormat("Q8_F", 32, 36, 128, (Field("low", 8, 1), _WIDE_SCALE)),
+    )
+}
+
 
 def as_format(name: str) -> BlockFormat:
     """The block format of a name, in either case. Raises ValueError for an unknown one."""
-    if not isinstance(name, str) or name.upper() not in FORMATS:
-        raise ValueError(f"there is no block format {name!r}; lazyml has {', '.join(FORMATS)}")
-    return FORMATS[name.upper()]
+    known = FORMATS | WIDE_FORMATS
+    if not isinstance(name, str) or name.upper() not in known:
+        raise ValueError(f"there is no block format {name!r}; lazyml has {', '.join(known)}")
+    return known[name.upper()]

@@ -89,6 +89,7 @@ def _six_bit_groups(start: int, nibble: int) -> Source:
 Layout = dict[FieldName, Source]
 
 _SCALED: Layout = {"scale": _half(0)}
+_WIDE: Layout = {"scale": Source([_full(at, 1, 8, 1, 8 * at) for at in range(4)])}
 _AFFINE: Layout = {"scale": _half(0), "offset": _half(2)}
 _K: Layout = {
     "scale": _half(0),
@@ -131,6 +132,9 @@ LAYOUTS: dict[str, Layout] = {
         "low": _plain(8, 256, 4, 16),
     },
     "MXFP4": {"exponent": _plain(0, 1, 8, 1), "low": _plain(1, 32, 4, 16)},
+    "Q4_F": {**_WIDE, "low": _plain(4, 32, 4, 16)},
+    "Q5_F": {**_WIDE, "high": _plain(4, 32, 1, 1), "low": _plain(8, 32, 4, 16)},
+    "Q8_F": {**_WIDE, "low": _plain(4, 32, 8, 32, added=128)},
 }
 
 
@@ -146,7 +150,7 @@ def to_fields(blocks: Blocks) -> Fields:
     format, fields = blocks.format, {}
     rows = blocks.data.reshape(-1, format.block_bytes)
     for name, bits, span in format.fields:
-        source, dtype = LAYOUTS[format.name][name], np.uint16 if bits > 8 else np.uint8
+        source, dtype = LAYOUTS[format.name][name], np.min_scalar_type((1 << bits) - 1)
         entries = fields[name] = np.zeros((len(rows), format.block_size // span), dtype)
         for stripes in source.stripes:
             for shift, data, target in _striped(stripes, rows, entries):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lazyml.ir import dtypes
-from lazyml.ir.blocks import FORMATS, Fields
+from lazyml.ir.blocks import Fields, as_format
 from lazyml.onnx.graph import Graph, Node
 from lazyml.onnx.operators.microsoft.packed import Blocks, matrix_blocks, table_blocks
 from lazyml.runtime.registry import get_device
@@ -20,8 +20,8 @@ from lazyml.tensor.quantized import from_fields
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 
-#: The formats that have only a scale for each 32 elements, smallest first.
-_CANDIDATES = [FORMATS[name] for name in ("Q4_0", "Q5_0", "Q8_0")]
+#: Of the formats that have only a scale for each block: the bits of a code, and a block's size.
+_WIDTHS = (4, 5, 8)
 _SIZE = 32
 
 
@@ -98,25 +98,24 @@ def _tensor(blocks: Blocks) -> Tensor | None:
     codes, scales, zeros, axis, size = blocks
     if not (size and size % _SIZE == 0 and codes.ndim == scales.ndim == 2):
         return None
-    zeros = np.broadcast_to(zeros, scales.shape)
+    zeros = np.broadcast_to(np.asarray(zeros, np.float32), scales.shape)
     codes, scales, zeros = (np.moveaxis(x, axis, 1) for x in (codes, scales, zeros))
-    with np.errstate(over="ignore"):
-        halves = scales.astype(np.float16)
-    if (
-        codes.shape[1] % _SIZE
-        or codes.itemsize > 1
-        or scales.itemsize > 4
-        or zeros.dtype.kind not in "iu"
-        or not np.array_equal(halves, scales)
-    ):
+    if codes.shape[1] % _SIZE or scales.itemsize > 4 or not np.array_equal(zeros, np.rint(zeros)):
         return None
     owners = np.arange(codes.shape[1] // _SIZE) // (size // _SIZE)
-    steps = codes.reshape(len(codes), -1, _SIZE) - zeros.astype(np.int16)[:, owners, None]
-    reach = max(-int(steps.min()), int(steps.max()) + 1)
-    if (format := next((x for x in _CANDIDATES if reach <= x.zero), None)) is None:
+    steps = (
+        codes.reshape(len(codes), -1, _SIZE)
+        - zeros.clip(-512, 512).astype(np.int16)[:, owners, None]
+    )
+    needed = max(~int(steps.min()), int(steps.max())).bit_length() + 1
+    if (bits := next((n for n in _WIDTHS if n >= needed), None)) is None:
         return None
+    with np.errstate(over="ignore"):
+        is_half = np.array_equal(scales.astype(np.float16), scales)
+    format = as_format(f"Q{bits}_{'0' if is_half else 'F'}")
+    stored = np.ascontiguousarray(scales[:, owners], np.float16 if is_half else np.float32)
     whole = (steps + format.zero).astype(np.uint8, order="C")
-    fields: Fields = {"low": whole, "scale": halves[:, owners].view(np.uint16)}
-    if format.name == "Q5_0":
+    fields: Fields = {"low": whole, "scale": stored.view(f"u{stored.itemsize}")}
+    if bits == 5:
         fields |= {"low": whole & 15, "high": whole >> 4}
     return from_fields(format, fields, codes.shape, dtypes.as_dtype(scales.dtype), get_device())

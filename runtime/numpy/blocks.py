@@ -12,7 +12,7 @@ def decode_blocks(format: BlockFormat, words: Array, size: int) -> Array:
     fields = format.unpack(words, size)
 
     def factor(name: FieldName, group: FieldName) -> Array:
-        column = fields[name].view(np.float16).astype(np.float32)[:, None]
+        column = fields[name].view(f"f{fields[name].itemsize}").astype(np.float32)[:, None]
         if group in fields:
             column = column * fields[group].view(np.int8).reshape(len(column), -1)
         return column.reshape(-1, 1)

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import lazyml as lm
 from lazyml.io.stored import are_equal, to_tensor
+from lazyml.ir.blocks import WIDE_FORMATS, as_format
 from lazyml.tensor import filling
 from tests.support.blocks import FORMATS, decoded, random_blocks
 from tests.support.devices import EVERY_BACKEND, reopened, require, variant
@@ -25,7 +26,7 @@ def small_pieces(monkeypatch):
 
 
 def check_repacking(device, rng, format, rows):
-    length = random_blocks(rng, format, (256,)).size
+    length = 256 // as_format(format).block_size * as_format(format).block_bytes
     data = rng.integers(256, size=(rows, length), dtype=np.uint8)
     before = lm.stats().kernels_run
     w = lm.from_blocks(data, format, device=device)
@@ -33,13 +34,14 @@ def check_repacking(device, rng, format, rows):
     assert_array_equal(lm.to_blocks(w), data)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, *WIDE_FORMATS])
 def test_the_host_repacks_every_format_in_pieces(small_pieces, rng, format):
     check_repacking(require("numpy"), rng, format, 2 * 64 + 16 + 3)
 
 
 @pytest.mark.parametrize(
-    "format", [f if f in ("Q4_K", "MXFP4") else pytest.param(f, marks=slow) for f in FORMATS]
+    "format",
+    [f if f in ("Q4_K", "MXFP4") else pytest.param(f, marks=slow) for f in [*FORMATS, "Q5_F"]],
 )
 def test_a_gpu_repacks_every_format_itself(small_pieces, vulkan, rng, format):
     check_repacking(vulkan, rng, format, 2 * 16 + 3)

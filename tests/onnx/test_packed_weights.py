@@ -46,7 +46,9 @@ def formats(model):
         ({"zeros": "packed", "k": 96}, "Q5_0"),
         ({"bits": 8}, "Q8_0"),
         ({"bits": 8, "zeros": "packed"}, None),
-        ({"exact": False, "zeros": "packed", "k": 96}, None),
+        ({"exact": False}, "Q4_F"),
+        ({"exact": False, "zeros": "packed", "k": 96}, "Q5_F"),
+        ({"exact": False, "bits": 8}, "Q8_F"),
         ({"size": 16}, None),
         ({"k": 70}, None),
         ({"zeros": "real"}, None),
@@ -68,9 +70,9 @@ def test_a_column_takes_the_zero_point_of_the_block_that_it_names(floats, codes)
     assert_close(results, session(model).run(None, feed))
 
 
-@pytest.mark.parametrize("exact", [True, False])
-def test_the_product_runs_on_devices_again_and_again(device, floats, codes, exact):
-    model, feed = product(floats, codes, zeros="packed", exact=exact)
+@pytest.mark.parametrize("size", [16, 32])
+def test_the_product_runs_on_devices_again_and_again(device, floats, codes, size):
+    model, feed = product(floats, codes, size=size, zeros="packed", exact=False)
     assert_model_agrees(model, feed)
     module = copy.deepcopy(lm.onnx.load(model))
     assert [name for name, _ in module.named_parameters()] == []
@@ -78,28 +80,28 @@ def test_the_product_runs_on_devices_again_and_again(device, floats, codes, exac
         assert_close([module(**feed)[0].numpy()], ours(model, feed))
 
 
-@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("size", [16, 32])
 @pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4, ml_dtypes.uint4])
 @pytest.mark.parametrize("has_zeros", [False, True])
-def test_rows_are_gathered_from_a_packed_table(floats, codes, exact, dtype, has_zeros):
+def test_rows_are_gathered_from_a_packed_table(floats, codes, size, dtype, has_zeros):
     per_byte = 2 if dtype is np.uint8 else 1
-    table, zeros = (codes(5, n // per_byte).astype(dtype) for n in (64, 2))
-    inputs = [table, [[4, -1, 5], [0, -6, 2]], scales_of(floats, 5, 2, exact=exact)]
+    table, zeros = (codes(5, n // per_byte).astype(dtype) for n in (2 * size, 2))
+    inputs = [table, [[4, -1, 5], [0, -6, 2]], floats(5, 2)]
     inputs += [zeros] * has_zeros
-    options = {"block_size": 32, "constant": [0, 2, 3][: 2 + has_zeros]}
+    options = {"block_size": size, "constant": [0, 2, 3][: 2 + has_zeros]}
     model, feed = one_node(MS + "GatherBlockQuantized", inputs, **options)
-    assert bool(formats(model)) == exact
+    assert bool(formats(model)) == (size == 32)
     assert_model_agrees(model, feed)
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-@pytest.mark.parametrize("exact", [True, False])
-def test_the_standards_four_bit_weights_are_decoded(floats, codes, axis, exact):
-    shape = (2, 64) if axis == 0 else (64, 2)
-    weight, zeros = (codes(*size).astype(ml_dtypes.uint4) for size in ((64, 64), shape))
-    inputs = [weight, scales_of(floats, *shape, exact=exact), zeros]
-    options = {"axis": axis, "block_size": 32, "constant": range(3)}
-    assert bool(formats(one_node("DequantizeLinear", inputs, **options)[0])) == exact
+@pytest.mark.parametrize("size", [24, 32])
+def test_the_standards_four_bit_weights_are_decoded(floats, codes, axis, size):
+    shape = (-(-64 // size), 64)[:: -1 if axis else 1]
+    weight, zeros = (codes(*extents).astype(ml_dtypes.uint4) for extents in ((64, 64), shape))
+    inputs = [weight, floats(*shape), zeros]
+    options = {"axis": axis, "block_size": size, "constant": range(3)}
+    assert bool(formats(one_node("DequantizeLinear", inputs, **options)[0])) == (size == 32)
     assert_agrees("DequantizeLinear", inputs, **options)
 
 

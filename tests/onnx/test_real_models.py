@@ -1,7 +1,9 @@
 """Published weights, against onnxruntime."""
 
 import io
+import json
 import warnings
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose
 from safetensors.torch import load_file
 
 import lazyml as lm
+from tests.support.devices import require
 from tests.support.hub import model_folder
 from tests.support.resnet import reference_logits
 
@@ -57,3 +60,25 @@ def test_an_exported_resnet_18_matches(device, rng):
         options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
         torch.onnx.export(theirs, (torch.tensor(images),), file, **options)
     assert_as_onnxruntime(file.getvalue(), [{"x": images[:count]} for count in (1, 3)])
+
+
+def test_a_piper_voice_speaks():
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path, settings = (
+        Path(huggingface_hub.hf_hub_download("rhasspy/piper-voices", name + end))
+        for end in ("", ".json")
+    )
+    table = json.loads(settings.read_text("utf-8"))["phoneme_id_map"]
+    hello = "h\u0259l\u02c8o\u028a."
+    ids = [table[sign][0] for sign in "_".join(f"^{hello}$")]
+    text = {"input": np.int64([ids]), "input_lengths": np.int64([len(ids)])}
+    # The noise in the sound, the length of a phoneme, and the noise in that length.
+    plain, noisy = (text | {"scales": np.float32([noise, 1, 0])} for noise in (0, 0.667))
+    (expected,) = onnxruntime.InferenceSession(path).run(None, plain)
+    with lm.default_device(require("cpu")), lm.no_grad():
+        voice = lm.onnx.load(path)
+        sound, first, second = (voice(**feed)[0].numpy() for feed in (plain, noisy, noisy))
+    assert_allclose(sound, expected, rtol=0, atol=1e-4)
+    assert sound.size > 22_050 / 4 and sound.std() > 0.01
+    assert 0.5 < first.std() / sound.std() < 2
+    assert abs(first - second).max() > 0.01

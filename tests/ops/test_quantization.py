@@ -70,6 +70,23 @@ def test_products_decode_inside_one_kernel(device, rng, format, rows, dtype):
         assert_allclose(result.numpy(), expected, rounding, 1e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize(("bits", "rows"), [(4, 1), (5, 37), (8, 3)])
+@pytest.mark.parametrize("dtype", [lm.float32, lm.float16], ids=str)
+def test_a_wide_format_is_ggmls_with_a_float32_scale(device, rng, bits, rows, dtype):
+    narrow = random_blocks(rng, f"Q{bits}_0", (45, 8, 32))
+    narrow[..., :2] = np.ones(1, np.float16).view(np.uint8)
+    scales = rng.normal(0, 1e-2, (45, 8, 1)).astype(np.float32)
+    data = np.concatenate([scales.view(np.uint8), narrow[..., 2:]], -1).reshape(45, -1)
+    plain = (decoded(narrow, f"Q{bits}_0") * scales).reshape(45, 256)
+    w = pickle.loads(pickle.dumps(lm.from_blocks(data, f"Q{bits}_F", dtype)))
+    assert_array_equal(w.numpy(), plain.astype(dtype.dtype))
+    x = rng.normal(size=(rows, 256)).astype(dtype.dtype)
+    result, expected = lm.asarray(x) @ w.T, x.astype(np.float64) @ plain.T
+    assert len(lm.schedule(result).kernels) == 1
+    rounding = 2**-10 if dtype is lm.float16 else 1e-6
+    assert_allclose(result.numpy(), expected, 0, rounding * abs(expected).max())
+
+
 @pytest.mark.parametrize("format", ["Q5_K", "MXFP4"])
 def test_views_and_lookups_read_the_right_elements(device, rng, format):
     data = random_blocks(rng, format, (6, 256))

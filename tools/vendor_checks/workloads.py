@@ -10,7 +10,7 @@ import numpy as np
 
 import lazyml as lm
 import lazyml.nn.functional as F
-from lazyml.ir.blocks import FORMATS, BlockFormat
+from lazyml.ir.blocks import FORMATS, WIDE_FORMATS, BlockFormat
 from lazyml.ir.dtypes import DType
 from lazyml.ir.totals import Compact
 from lazyml.models import GPT2, GPT2Config
@@ -223,6 +223,8 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
         yield case(f"matmul-{name}", _quantised, half, format, 512)
         yield case(f"matvec-{name}", _quantised, half, format, 1)
         yield case(f"matvec-8-{name}", _quantised, half, format, 8)
+    for rows in (1, 512):
+        yield case(f"product-{rows}-Q5_F", _quantised, half, WIDE_FORMATS["Q5_F"], rows)
     for name in ("Q3_K", "Q4_K", "MXFP4"):  # their blocks are multiples of 2, 16 and 1 bytes
         yield case(f"repack-{name}", _repacked, half, FORMATS[name])
     yield case("matvec-gated-Q4_K", _gated, half, FORMATS["Q4_K"])
