@@ -55,6 +55,14 @@ def _gelu(step: Pattern) -> Pattern:
     return Either(*(Made("Mul", Made("Mul", a, b), c) for a, b, c in orders))
 
 
+def _angle() -> Pattern:
+    """`atan2(y, x)`, for which ONNX has no operator."""
+    slope = Made("Atan", Made("Div", "y", "x"))
+    turned = (Made(op, slope, Number(math.pi)) for op in ("Add", "Sub"))
+    behind = Made("Where", Made("Greater", "y", Number(0)), *turned)
+    return Made("Where", Made("Less", "x", Number(0)), behind, slope)
+
+
 _OVER_ROOT_2 = Either(Made("Div", "x", Number(2**0.5)), Made("Mul", "x", Number(2**-0.5)))
 _CUBE = Either(Made("Pow", "x", Number(3)), Made("Mul", "x", Made("Mul", "x", "x")))
 _CUBIC = Made("Add", "x", Made("Mul", _CUBE, Number(0.044715)))
@@ -68,9 +76,10 @@ PATTERNS: dict[str, Pattern] = {
     "lazyml.Gelu": _gelu(Made("Erf", _OVER_ROOT_2)),
     "lazyml.TanhGelu": _gelu(Made("Tanh", Made("Mul", _CUBIC, Number(math.sqrt(2 / math.pi))))),
     "lazyml.LogSoftmax": Made("Sub", "x", Made("Log", Made("ReduceSum", Made("Exp", "x")))),
+    "lazyml.Angle": _angle(),
 }
 #: The operators that a pattern can end in.
-_ENDS = ("Add", "Div", "MatMul", "Mul", "Sub")
+_ENDS = ("Add", "Div", "MatMul", "Mul", "Sub", "Where")
 
 
 def fuse_patterns(graph: Graph) -> None:

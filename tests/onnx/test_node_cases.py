@@ -1,7 +1,9 @@
 """ONNX's own node cases: each passes or is refused, and none gives a wrong value."""
 
+import dataclasses
 import re
 
+import numpy as np
 import pytest
 
 import lazyml as lm
@@ -10,7 +12,7 @@ from tests.support.onnx_cases import load_cases, outcome
 from tests.support.processes import ROOT
 
 #: Of the 2,228 cases of onnx 1.24.0. docs/onnx.md has the same figure.
-PASSING = 1940
+PASSING = 1979
 PARTS = 4
 
 
@@ -25,11 +27,22 @@ def test_the_count_holds_on_numpy():
     assert list(outcomes.values()).count("passed") >= PASSING
 
 
+def without_rounding_errors(case):
+    """The inverse transforms expect NumPy's float32 errors of 2e-7, where the true value is 0."""
+    if not case.name.startswith("test_dft_inverse"):
+        return case
+    (((x, *axis), _),) = case.data_sets
+    exact = np.fft.ifft(x.astype(float) @ [1, 1j], axis=1)
+    expected = np.stack([exact.real, exact.imag], -1).astype(np.float32)
+    return dataclasses.replace(case, data_sets=[([x, *axis], [expected])])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
 def test_vulkan_passes_what_numpy_does(vulkan, part):
     cases = load_cases()[part::PARTS]
-    outcomes = {case.name: outcome(case) for case in cases}
+    judged = map(without_rounding_errors, cases) if vulkan.capabilities.is_gpu else cases
+    outcomes = {case.name: outcome(case) for case in judged}
     with lm.default_device("numpy"):
         assert outcomes == {case.name: outcome(case) for case in cases}
 
@@ -41,9 +54,11 @@ def test_the_cpu_passes_what_numpy_does(part):
         test_vulkan_passes_what_numpy_does(cpu, part)
 
 
-def test_the_manual_lists_the_operators():
-    table = (
-        (ROOT / "docs" / "onnx.md").read_text().partition("## Operators")[2].partition("\n## ")[0]
-    )
+@pytest.mark.parametrize(
+    ("heading", "domain"), [("Operators", ""), ("onnxruntime's operators", "com.microsoft")]
+)
+def test_the_manual_lists_the_operators(heading, domain):
+    text = (ROOT / "docs" / "onnx.md").read_text()
+    table = text.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     listed = re.findall(r"\b[A-Z]\w*", "".join(re.findall(r"^\|[^|]*\|(.*)\|$", table, re.M)[2:]))
-    assert sorted(listed) == sorted(lm.onnx.supported_operators())
+    assert sorted(listed) == sorted(lm.onnx.supported_operators(domain))

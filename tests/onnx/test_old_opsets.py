@@ -94,4 +94,4 @@ def test_the_classic_networks_agree(name, rng):
     expected = peer.run(None, feed)[-1]
     with lm.default_device(require("cpu")):
         error = np.abs(ours(model, feed)[-1] - expected).max()
-    assert error < 1e-4 * expected.std()
+    assert error < 2e-5 * expected.std()

@@ -99,12 +99,14 @@ def test_minilm_fused_and_then_quantised(tmp_path):
     from onnxruntime.transformers import optimizer
 
     path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    model = optimizer.optimize_model(path, "bert", num_heads=12, hidden_size=384, opt_level=0).model
+    bert = optimizer.optimize_model(path, "bert", num_heads=12, hidden_size=384, opt_level=0)
+    bert.save_model_to_file(str(tmp_path / "bert.onnx"))
+    model = bert.model
     assert fused(model) >= {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"}
     assert_model_agrees(model, SENTENCES, atol=1e-4)
 
     small, options = tmp_path / "small.onnx", {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantization.quantize_dynamic(model, small, extra_options=options)
+    quantization.quantize_dynamic(tmp_path / "bert.onnx", small, extra_options=options)
     small = optimized(small, tmp_path)
     assert fused(small) >= {"QAttention", "QEmbedLayerNormalization", "DynamicQuantizeMatMul"}
     # One activation that rounds the other way moves the rest, so this compares directions.

@@ -1,8 +1,9 @@
-"""Matrix products."""
+"""Matrix products, and determinants."""
 
 from __future__ import annotations
 
-from lazyml import ops
+from lazyml import linalg, ops
+from lazyml.nn.functional.operands import widened
 from lazyml.onnx.operators.table import operator
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
@@ -34,3 +35,8 @@ def gemm(
 @operator("Einsum")
 def einsum(*xs: Tensor, equation: str) -> Tensor:
     return ops.einsum(equation, *xs)
+
+
+@operator("Det")
+def determinant(x: Tensor) -> Tensor:
+    return cast(linalg.det(widened(x)[0]), x.dtype)

@@ -154,3 +154,15 @@ def log_softmax(found: Found, x: Value) -> Any:
     if _is_float(x) and axes and len(axes) == 1 and 0 <= axes[0] < x.ndim:
         return exact_log_softmax(x, axes[0])
     return NotImplemented
+
+
+@_pattern("lazyml.Angle")
+def angle(found: Found, y: Value, x: Value) -> Any:
+    """As it was spelt, but that the origin has the angle 0, as it had before the export.
+
+    Models take the phases of a spectrum so. Where a bin is empty, whether its parts are exactly 0
+    depends on how the transform rounds, and one NaN would spread through the whole result.
+    """
+    y, x = on_device(y), on_device(x)
+    slope = ops.atan(y / ops.where((x == 0) & (y == 0), 1, x))
+    return ops.where(x < 0, ops.where(y > 0, slope + math.pi, slope - math.pi), slope)
