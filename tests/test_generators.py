@@ -234,3 +234,9 @@ def test_a_captured_function_draws_what_the_plain_one_does(function, replays):
 def test_an_unseeded_generator_differs_at_every_call_of_a_captured_function():
     step = lm.capture(lambda x: x + lm.random.default_rng().random(2, lm.float64))
     assert len({tuple(step(lm.zeros(2)).tolist()) for _ in range(5)}) == 5
+
+
+def test_each_sample_of_vmap_has_its_own_draws():
+    rng = lm.random.default_rng(12)
+    draws = lm.vmap(lambda shape: rng.gamma(shape, size=2))(lm.full(500, 3.0)).numpy()
+    assert stats.kstest(draws.ravel(), stats.gamma(3).cdf).pvalue > 1e-3

@@ -103,10 +103,10 @@ def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
 def polyder(p: TensorLike, m: int = 1) -> Tensor:
     """The `m`th derivative of a polynomial."""
     p = _coefficients(p)
-    dtype = p.dtype if p.dtype.is_inexact else dtypes.int64
+    dtype = p.dtype.real if p.dtype.is_inexact or p.dtype is dtypes.uint64 else dtypes.int64
     for _ in range(_order(m)):
         p = p[:-1] * ops.arange(len(p) - 1, 0, -1, dtype, device=p.device)
-    return p.copy()
+    return ops.copy(p)
 
 
 def polyint(p: TensorLike, m: int = 1, k: TensorLike = None) -> Tensor:
@@ -139,7 +139,7 @@ def poly(seq_of_zeros: TensorLike) -> Tensor:
     p = ops.ones(1, zeros.dtype, device=zeros.device)
     for zero in zeros:
         p = ops.pad(p, (0, 1)) - zero * ops.pad(p, (1, 0))
-    if dtype.is_complex and ops.array_equal(*map(ops.sort_complex, (zeros, ops.conj(zeros)))):
+    if dtype.is_complex and ops.array_equal(ops.sort(zeros), ops.sort(ops.conj(zeros))):
         return ops.real(p)
     return cast(p, dtype)
 

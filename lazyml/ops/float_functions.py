@@ -10,6 +10,7 @@ from lazyml.ir.dtypes import DType
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, bitcast, cast, common_device
 from lazyml.ops.elementwise import (
     abs,
+    bitwise_and,
     clip,
     copysign,
     exp,
@@ -26,6 +27,7 @@ from lazyml.ops.elementwise import (
     remainder,
     rsqrt,
     sin,
+    subtract,
     trunc,
     where,
 )
@@ -95,7 +97,7 @@ def spacing(x: TensorLike, /) -> Tensor:
     x = as_tensor(x)
     x = cast(x, inexact(x.dtype))._snapshot()
     far = constant(x.dtype.highest, x.dtype, x.device)
-    return nextafter(x, where(x < 0, -far, far)) - x
+    return subtract(nextafter(x, where(x < 0, -far, far)), x)
 
 
 def fabs(x: TensorLike, /) -> Tensor:
@@ -108,14 +110,14 @@ def isposinf(x: TensorLike, /) -> Tensor:
     """Whether each element is positive infinity."""
     x = as_tensor(x)
     require_real("isposinf", x.dtype)
-    return isinf(x) & (x > 0)
+    return bitwise_and(isinf(x), x > 0)
 
 
 def isneginf(x: TensorLike, /) -> Tensor:
     """Whether each element is negative infinity."""
     x = as_tensor(x)
     require_real("isneginf", x.dtype)
-    return isinf(x) & (x < 0)
+    return bitwise_and(isinf(x), x < 0)
 
 
 def heaviside(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -50,7 +50,13 @@ def _ends(x: Tensor, given: Range) -> tuple[float, float]:
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         whose = "data's" if given is None else "given"
         raise ValueError(f"the {whose} range [{low}, {high}] is not finite and ascending")
-    return (low - 0.5, high + 0.5) if low == high else (low, high)
+    if low == high:
+        return low - 0.5, high + 0.5
+    # An integer past 2**53 is rounded outwards, or it would be in no bin.
+    return (
+        math.nextafter(low, -math.inf) if float(low) > low else low,
+        math.nextafter(high, math.inf) if float(high) < high else high,
+    )
 
 
 def _width(x: Tensor, rule: str) -> float:
@@ -91,10 +97,10 @@ def _edges(x: Tensor, bins: Any, ends: Range) -> Edges:
         edges = bins._snapshot() if isinstance(bins, Tensor) else np.asarray(bins)
         if edges.ndim != 1 or not len(edges):
             raise ValueError(f"the edges of bins must be a vector, not of shape {edges.shape}")
-        ascend, problem = (edges[:-1] <= edges[1:]).all(), "the edges of bins must ascend"
+        problem = "the edges of bins must ascend"
         if isinstance(edges, Tensor):
-            return required(edges, ascend, problem)
-        if not ascend:
+            return required(edges, (edges[:-1] <= edges[1:]).all(), problem)
+        if (edges[:-1] > edges[1:]).any():
             raise ValueError(problem)
         return as_tensor(bins, x.device) if x.dtype.is_float and edges.dtype == float else edges
     low, high = _ends(x, ends)
@@ -117,18 +123,24 @@ def _as_result(edges: Edges, x: Tensor) -> Tensor:
     return asarray(edges, inexact(x.dtype) if edges.dtype.kind == "f" else None, device=x.device)
 
 
+def _saturated(wholes: Edges, like: Tensor) -> Tensor:
+    """Whole floats as the nearest 64-bit integers."""
+    dtype = dtypes.uint64 if like.dtype is dtypes.uint64 else dtypes.int64
+    x = asarray(wholes, device=like.device)
+    low, high = x <= float(dtype.lowest), x >= float(dtype.highest)
+    inside = cast(where(low | high, 0, x), dtype)
+    return where(low, dtype.lowest, where(high, dtype.highest, inside))
+
+
 def _bin_numbers(x: Tensor, edges: Edges) -> Tensor:
     """The int32 bin of each value, counted from 1. Values outside have 0, or one past the last."""
     lower, top = edges, edges[-1:]
     if x.dtype.is_integer and edges.dtype.kind in ("f", "float"):
         # An integer passes an edge when it passes the next whole number, and needs no rounding.
         up, down = (ceil, floor) if isinstance(edges, Tensor) else (np.ceil, np.floor)
-        whole = dtypes.uint64 if x.dtype is dtypes.uint64 else dtypes.int64
-        limits = (max(whole.lowest, -(2.0**63)), whole.highest - (whole.highest >> 24))
-        lower, top = (
-            asarray(part.clip(*map(float, limits)), whole, device=x.device)
-            for part in (up(edges), down(top))
-        )
+        lower, top = _saturated(up(edges), x), _saturated(down(top), x)
+    elif x.dtype is dtypes.uint64:  # which shares no dtype with signed integers
+        lower, top = (cast(as_tensor(part, x.device).clip(0), x.dtype) for part in (lower, top))
     x, lower, top = alike(x, lower, top)
     inside = cast(searchsorted(lower[:-1], x, "right"), dtypes.int32)
     return where(x <= top, inside, len(edges))
@@ -259,6 +271,8 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     """
     x, edges = as_tensors(x, bins)
     require_real("digitize", x.dtype)
+    if x.dtype is dtypes.uint64 and edges.dtype.kind == "int":
+        edges = cast(required(edges, edges >= 0, "edges for uint64 must not be negative"), x.dtype)
     if edges.ndim != 1:
         raise ValueError(f"the edges of bins must be a vector, not of shape {edges.shape}")
     line = bins if isinstance(bins, Tensor) else np.asarray(bins)

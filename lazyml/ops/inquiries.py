@@ -14,7 +14,7 @@ from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors
 from lazyml.ops.creation import arange, zeros
 from lazyml.ops.operands import inexact
 from lazyml.ops.tiling import broadcast_arrays
-from lazyml.tensor.aliasing import holder, steps_from_holder, view_of
+from lazyml.tensor.aliasing import alias_of, holder, steps_from_holder
 from lazyml.tensor.lens import Lens
 from lazyml.tensor.tensor import Tensor
 
@@ -63,10 +63,10 @@ def array_equiv(a1: TensorLike, a2: TensorLike) -> bool:
     """Whether two tensors broadcast, and are then equal. It waits for the device."""
     tensors = as_tensors(a1, a2)
     try:
-        pair = broadcast_arrays(*tensors)
+        first, second = broadcast_arrays(*tensors)
     except ValueError:
         return False
-    return array_equal(*pair)
+    return array_equal(first, second)
 
 
 def may_share_memory(a: TensorLike, b: TensorLike, /) -> bool:
@@ -81,9 +81,9 @@ def _positions(x: Tensor) -> Tensor:
     base = holder(x)
     positions = arange(base.size, device=x.device).reshape(base.shape)
     for view, offsets, _ in steps_from_holder(x):
-        if isinstance(view, Lens):
+        if isinstance(view, Lens) and view.dtype is not view.source_dtype:
             raise NotImplementedError("for a view in another dtype, use may_share_memory")
-        positions = view_of(positions, view, *offsets)
+        positions = alias_of(positions, view, *offsets)
     return positions
 
 

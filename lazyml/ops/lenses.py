@@ -1,4 +1,4 @@
-"""Views in another dtype: the parts of complex numbers, and the same bits read otherwise."""
+"""Views that are no single node: the parts of complex numbers, bits in another dtype, `flat`."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from lazyml.ambient import grad_enabled
 from lazyml.ir.dtypes import DTypeLike, as_dtype
+from lazyml.ir.strides import Strides
 from lazyml.ops.bits import reinterpreted
 from lazyml.ops.complex_numbers import complex_of, imag, real
 from lazyml.ops.creation import zeros_like
-from lazyml.ops.movement import broadcast_to, reshape
-from lazyml.tensor.aliasing import alias_of
+from lazyml.ops.movement import broadcast_to, flatten, reshape
+from lazyml.tensor.aliasing import alias_of, reshaped
 from lazyml.tensor.lens import Lens
 from lazyml.tensor.tensor import Tensor
 
@@ -38,6 +39,23 @@ class _Bits(Lens[Tensor]):
                 "no gradient can follow a write to the bits of a tensor; do it under lm.no_grad()"
             )
         return reinterpreted(value, source.dtype)
+
+
+@dataclass(frozen=True)
+class _Flat(Lens[Tensor]):
+    def read(self, source: Tensor) -> Tensor:
+        return flatten(source)
+
+    def written(self, source: Tensor, value: Tensor) -> Tensor:
+        return reshaped(value, self.source_shape)
+
+    def strides_after(self, before: Strides | None) -> Strides:
+        return (1,)
+
+
+def flat_view(x: Tensor) -> Tensor:
+    """`x.flat`. Unlike a reshape, it shares writes whatever the strides of `x`."""
+    return alias_of(x, _Flat(x.shape, x.dtype, (int(x.size),), x.dtype))
 
 
 def view_of_part(x: Tensor, imaginary: bool) -> Tensor:

@@ -10,6 +10,7 @@ from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
 from lazyml.ops.arguments import Axes, as_axes
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, cast
+from lazyml.ops.creation import full
 from lazyml.ops.elementwise import isnan, where
 from lazyml.ops.indexing import take_along_axis
 from lazyml.ops.movement import moveaxis, reshape
@@ -70,13 +71,13 @@ class Rows:
         require_real("a quantile", x.dtype)
         axes = as_axes(axis, x.ndim)
         length = math.prod(x.shape[at] for at in axes)
-        if not length:
-            raise ValueError(f"axes {axes} of shape {x.shape} are empty, so they have no quantiles")
-        rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), (x.size // length, length))
         self._dtype = inexact(x.dtype)
         self._kept = [
             1 if at in axes else n for at, n in enumerate(x.shape) if keepdims or at not in axes
         ]
+        rows = reshape(moveaxis(x, axes, range(-len(axes), 0)), (math.prod(self._kept), length))
+        if not length:
+            rows = full((len(rows), 1), math.nan, device=x.device)
         self.ordered = cast(sort(rows), dtypes.accumulator(self._dtype))
 
     def at(self, fractions: Array, counts: Array, method: str) -> Tensor:
@@ -105,8 +106,8 @@ def quantile(
     """The quantiles `q`, from 0 to 1, over one axis or several, by default all.
 
     Between two elements it interpolates linearly, unless `method` names another of NumPy's, such as
-    "lower", "nearest" or "hazen". The result is a float, and any NaN gives NaN. `q` is read on the
-    host, and its axes come first in the result.
+    "lower", "nearest" or "hazen". The result is a float, and any NaN gives NaN, as does an empty
+    slice. `q` is read on the host, and its axes come first in the result.
     """
     fractions, rows = as_fractions(q), Rows(x, axis, keepdims)
     values = rows.at(fractions, np.array([[rows.ordered.shape[1]]]), method)

@@ -91,7 +91,8 @@ def compress(condition: TensorLike, a: TensorLike, axis: int | None = None) -> T
 
 def extract(condition: TensorLike, arr: TensorLike) -> Tensor:
     """The elements of `arr` where `condition` holds, with both flattened."""
-    return compress(*map(flatten, as_tensors(condition, arr)))
+    flags, x = as_tensors(condition, arr)
+    return compress(flatten(flags), x)
 
 
 def _check_ranks(a: TensorLike, kth: TensorLike, axis: int | None) -> None:

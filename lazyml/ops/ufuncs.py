@@ -45,7 +45,8 @@ def call(function: np.ufunc, method: str, args: tuple[Any, ...], options: dict[s
             return getattr(args[1], _COMPARISONS[function])(np.asanyarray(first)[()])
     written = args[:1] if method == "at" else options.get("out", ())
     if any(isinstance(x, Tensor) for x in written):
-        raise TypeError(f"NumPy's {function.__name__} cannot write to a tensor; assign its result")
+        advice = f"use lm.{function.__name__}.at" if method == "at" else "assign its result"
+        raise TypeError(f"NumPy's {function.__name__} cannot write to a tensor; {advice}")
     named = {name: _on_host(value) for name, value in options.items()}
     return getattr(function, method)(*map(_on_host, args), **named)
 

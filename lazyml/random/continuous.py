@@ -62,8 +62,10 @@ class Continuous(Source):
     ) -> Tensor:
         """Draw from the normal distribution with mean `loc` and standard deviation `scale`.
 
-        >>> lm.random.normal(0, 0.02, size=(4, 8)).shape
-        (4, 8)
+        Only a `scale` that is a number is checked. In a tensor, its sign makes no difference.
+
+            >>> lm.random.normal(0, 0.02, size=(4, 8)).shape
+            (4, 8)
         """
         draw, (loc, scale) = self._begin(size, dtype, device, loc, scale)
         if not isinstance(scale, Tensor) and scale < 0:

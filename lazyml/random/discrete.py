@@ -43,6 +43,7 @@ def _below(draw: Draw, count: int | Tensor, is_narrow: bool) -> Tensor:
     is_known = isinstance(count, int)
     # A remainder favours small values by count / 2**bits, so wide ranges take more bits.
     words = draw.bits() if is_known and count <= 1 << 12 and is_narrow else draw.wide_bits()
+    spare: int | Tensor
     if isinstance(count, Tensor):
         spare, tries = -count % count, 0 if is_narrow else 16
     else:

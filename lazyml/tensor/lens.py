@@ -1,4 +1,4 @@
-"""A step from a tensor to an alias that has another dtype, such as `z.real` or `x.view(int32)`."""
+"""A step from a tensor to an alias that no `View` describes, as in `z.real` or `x.view(int32)`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Lens(Generic[T]):
     """It stands where a `View` does in an alias's path, but is made of operations and is no node.
 
-    Only the last axis may change its extent. `ops/lenses.py` has the kinds.
+    `ops/lenses.py` has the kinds.
     """
 
     kind = "lens"
@@ -35,7 +35,7 @@ class Lens(Generic[T]):
         raise NotImplementedError
 
     def strides_after(self, before: Strides | None) -> Strides:
-        """Strides that say which reshapes of the result are views."""
+        """Strides that say which reshapes are views. Here only the last axis may have changed."""
         if before is None or is_row_major(before, self.source_shape):
             return tuple(strides_of(self.shape))
         return (*(n * self.shape[-1] for n in before[:-1]), before[-1] * self.source_shape[-1])

@@ -117,6 +117,16 @@ class NumPyMethods:
         """All elements along one axis. It is a view wherever NumPy's would be."""
         return lazyml.reshape(self, -1)
 
+    @property
+    def flat(self: Any) -> Tensor:
+        """All elements along one axis, always as a view. Values assigned to it are repeated."""
+        return lazyml.ops.lenses.flat_view(self)
+
+    @flat.setter
+    def flat(self: Any, values: Any) -> None:
+        if (values := lazyml.asarray(values, self.dtype, device=self.device)).size:
+            self[...] = lazyml.resize(values, self.shape)
+
     @also_dim
     def squeeze(self: Tensor, axis: Axes = None, **pytorch: Any) -> Tensor:
         """A view without the given axes of extent 1, or without any. `dim=` skips longer ones."""

@@ -36,6 +36,7 @@ xp.histogram(w, 5, density=True), xp.histogram(w, xp.sort(v), weights=u), xp.his
 xp.histogram(k), xp.histogram(i, 3, weights=i), xp.histogram(i, xp.arange(5)), xp.histogram(d, 4)
 xp.histogram(edge, 4, (-1, 1)), xp.histogram(i, [-np.inf, 0.5, 3.0]), xp.histogram(b, 256, (0, 256))
 xp.histogram(k + 2**40, 9)[0], xp.histogram(i, xp.asarray([-np.inf, 0.5, 3, np.inf]))
+xp.histogram(k * 999 + (2**62 + 511), 3)[0], xp.histogram(xp.asarray([0, 2**64 - 1], "uint64"), 2)[0]
 xp.histogram(m, weights=z), xp.histogram(w, np.linspace(-1, 1, 5)), xp.histogram(w, 4, (0, 9), True)
 [xp.histogram_bin_edges(w, rule) for rule in "auto doane fd rice scott sqrt sturges".split()]
 xp.histogram_bin_edges(i, "auto"), xp.histogram(w, "fd", (0, 1)), xp.histogram(v * 0, "scott")
@@ -43,7 +44,7 @@ xp.histogram2d(w, u), xp.histogram2d(w, u, (3, [-1, 0, 2]), density=True, weight
 xp.histogram2d(w, u, [-1, 0, 1]), xp.histogram2d(i, i, 2, [(0, 3), (1, 9)]), xp.histogramdd(w)
 xp.histogramdd(d.T, (2, 3, 4)), xp.histogramdd([w, u, t], 2, [None, (0, 1), None])
 xp.digitize(w, [-1, 0, 1]), xp.digitize(i, xp.asarray([6, 3, 1])), xp.digitize(i, [1, 3], True)
-xp.digitize(edge, [1, 1, 0], right=True), xp.digitize(v, [])
+xp.digitize(edge, [1, 1, 0], right=True), xp.digitize(v, []), xp.digitize(i.astype("uint64"), [1, 3]), xp.histogram(i.astype("uint64"), [-1, 2, 3])
 # Samples of functions
 xp.gradient(w), xp.gradient(a), xp.gradient(m, 2, 0.5, edge_order=2), xp.gradient(k, axis=1)
 xp.gradient(w, t), xp.gradient(w, t, edge_order=2), xp.gradient(m, [0, 1, 3], 2), xp.gradient(z)
@@ -78,7 +79,7 @@ xp.average(m, 1, v * v, returned=True), xp.average(a, 0, returned=True), xp.aver
 xp.nanprod(gaps, 1), xp.nancumsum(n), xp.nancumprod(n, 0), xp.nansum(n, dtype=xp.float64)
 xp.nanvar(gaps, 1), xp.nanstd(gaps, 1, ddof=2), xp.nanstd(k), xp.nanvar(z + n), xp.nanmean(z + n, 0)
 xp.nanargmax(n), xp.nanargmin(n, 1, keepdims=True), xp.nanargmax(i), xp.nanmean(i)
-xp.nanmedian(gaps, 1), xp.nanmedian(n), xp.nanmedian(k, 0, keepdims=True), xp.nanpercentile(n, 30)
+xp.nanmedian(gaps, 1), xp.nanmedian(n), xp.nanmedian(k, 0, keepdims=True), xp.nanpercentile(n, 30), xp.median(m[:0], 0), xp.nanmedian(e)
 xp.nanquantile(gaps, [[0, 0.3], [0.5, 1]], 1), xp.nanquantile(gaps, 0.4, 0, method="higher")
 xp.quantile(d, [0, 0.1, 0.25, 0.5, 0.75, 1], 1, method="nearest"), xp.percentile(w, 5, method="hazen")
 xp.partition(w, 50)[50], xp.partition(m, (0, -1), 0)[::2], w[xp.argpartition(w, -3)[-3]]
@@ -108,6 +109,8 @@ xp.delete(m, 1, 0), xp.delete(m, [0, -1, 0]), xp.delete(m, slice(0, 4, 2), 1), x
 xp.insert(m, 1, 9), xp.insert(m, -1, v, 0), xp.insert(m, 1, m[:, 0], 1), xp.insert(m, [1], m[:, :2], 1)
 xp.insert(w, i, i), xp.insert(v, [4, -4, 2, 2], v), xp.insert(v, slice(2), 0), xp.insert(v, [], 1), xp.insert(k, 0, 1.5)
 xp.trim_zeros(xp.asarray([0, 0, 1, 0, 2, 0])), xp.trim_zeros(i[3:], "b"), xp.trim_zeros(v * 0, "f"), xp.trim_zeros(xp.pad(m, 2))
+xp.pad(m, (2, 3), "linear_ramp", end_values=(1, -2)), xp.pad(k, 4, "linear_ramp"), xp.pad(k, ((0, 1), (2, 0)), "mean")
+xp.pad(m, 1, "maximum", stat_length=((1, 2), (3, 9))), xp.pad(k, 2, "minimum"), xp.pad(e, 2, "empty").shape
 xp.ascontiguousarray(v[0]), xp.asanyarray(m), xp.asarray_chkfinite(m)
 m.repeat(2), m.repeat(2, 0), m.repeat([1, 0, 2], axis=0), a.repeat(2, 1), a.diagonal(1, 1, 2), s.trace()
 t.searchsorted(w * 9, "right"), (k % 2).choose([m, v]), w[w.argpartition(7)[7]]
@@ -118,6 +121,7 @@ xp.putmask(m, m > 0, [1, 2, 3]); xp.place(a, a > 0, [1, 2, 3]); xp.place(v, v > 
 xp.copyto(m, v, where=m > 0); xp.copyto(k, v * 9, "unsafe"); xp.copyto(b[0], 3); xp.copyto(w, 2); m, k, b, w
 xp.fill_diagonal(m, [1, 2]); xp.fill_diagonal(d.T, 0, True); xp.fill_diagonal(a[:, :2, :2], 5); m, d, a
 y = w[1:].reshape(-1, 2); xp.fill_diagonal(y, 0); m.sort(); a[0].sort(0); v.fill(2); i.partition(2); w, m, a, v, i[2]
+s.flat[::6] += 1; m.T.flat[i] = i; a[:, 1:].flat = [1, 2, 3]; y = k.T.flat; k[0] = 0; s, m, a, y[2:], xp.asarray(list(v.flat))
 y = z.real; z.imag[z.imag > 0] = 0; z[0] = 2j; z[1:].real = v; z.imag *= 2; y, z
 y = m.view(xp.uint32); y[0] &= 0x7FFFFFFF; m[1] = 1; m[2].view(xp.uint8)[3::4] ^= 128; y, m
 y = b.view(xp.uint32); y.reshape(-1)[1] = 7; m.view(xp.complex64)[0] *= 1j; v.real[0] = 3; b, m, v
@@ -320,6 +324,18 @@ def test_a_long_convolution_keeps_nan_where_it_belongs(rng, mode):
     signal[20_000] = np.nan
     expected = np.convolve(signal.astype(np.float64), taps, mode)
     np.testing.assert_allclose(lm.convolve(signal, taps, mode), expected, atol=2e-4)
+
+
+def test_the_functions_work_under_vmap():
+    def step(row):
+        moved = row.copy()
+        lm.add.at(moved, [0, 0], lm.interp(row[:2], [0, 1], [5, 9]))
+        counts, _ = lm.histogram(row, 4, (-1, 1))
+        return moved, counts, lm.convolve(row, row), row.view(lm.int16), lm.nanmedian(row)
+
+    (m,) = run(lm, "m")
+    for together, apart in zip(lm.vmap(step)(m), zip(*map(step, m), strict=True), strict=True):
+        np.testing.assert_allclose(together, lm.stack(apart), rtol=1e-6)
 
 
 def test_a_sliding_window_shows_writes_and_takes_none():

@@ -92,7 +92,7 @@ def test_splitting_equals_numpys(device):
         (ValueError, "extent 1", lambda x: x.squeeze(0)),
         (ValueError, r"\(3, 4, 5\).*\(4, 5\)", lambda x: lm.broadcast_to(x, (4, 5))),
         (ValueError, "negative", lambda x: lm.pad(x, -1)),
-        (ValueError, "no mode 'mean'", lambda x: lm.pad(x, 1, "mean")),
+        (ValueError, "no mode 'best'", lambda x: lm.pad(x, 1, "best")),
         (ValueError, r"\(3, 4, 5\) and \(5, 4, 3\)", lambda x: lm.concat([x, x.T])),
         (ValueError, r"\(3, 4, 5\) and \(4, 5\)", lambda x: lm.stack([x, x[0]])),
         (ValueError, "no tensors", lambda x: lm.concat([])),

@@ -16,6 +16,7 @@ from lazyml.ops.indexing import Selection, gather, scatter
 from lazyml.tensor.aliasing import reshaped, view_of
 from lazyml.tensor.building import apply, constant, scalar
 from lazyml.tensor.gradient_rule import Forward, Gradients
+from lazyml.tensor.regions import is_shared
 from lazyml.tensor.tensor import Tensor
 
 _FEW_PIECES = 8
@@ -115,7 +116,11 @@ def _gather(gradient: Tensor, forward: Forward) -> Gradients:
     passed = [(at, axis) for at, axis in enumerate(axes) if axis is not None]
     in_order = sorted(passed, key=lambda pair: pair[1]) == passed
     whole = all(shape[at] == gradient.shape[axis] for at, axis in passed)
-    if _may_repeat(axes, gradient.shape) or not in_order or not whole:
+    # Samples of vmap that read one table may repeat too.
+    repeats = _may_repeat(axes, gradient.shape) or is_shared(
+        forward.record.inputs[0], among=forward.record.output
+    )
+    if repeats or not in_order or not whole:
         base = zeros(shape, gradient.dtype, device=forward.device)
         return (scatter(base, selection, gradient, "add"),)
     # One element of each row, as in a loss: a comparison, which fuses with what follows.
