@@ -13,6 +13,8 @@ from lazyml.ir.batching import Batched
 from lazyml.ir.node import Addressing, Node, Op
 from lazyml.schedule.rewrites.rewriter import open_composite
 
+_LINEAR = ("add", "subtract", "negative", "cast", "conj", "real", "imag", "complex")
+
 
 class Totals:
     """Sums nodes over the samples, given the function that batches them."""
@@ -47,42 +49,41 @@ class Totals:
         return build.reshape(build.cast(build.reduce(wide, "add", [0]), node.dtype), node.shape)
 
     def _terms(self, node: Node) -> Sequence[Node]:
-        """The first inputs, if `node` is linear in them and its sum can be made of theirs."""
-        if not self._batched(node).is_mapped:
+        """Inputs in which `node` is linear, if its sum can be made of theirs."""
+        if not self._batched(node).is_mapped or not node.dtype.is_inexact:
             return ()
         if (opened := open_composite(node)) is not node:
             return [opened]
-        count = 0
+        inputs, mapped = node.inputs, [self._batched(x).is_mapped for x in node.inputs]
+        start = stop = 0
         match node.op:
             case Op.SCATTER if node.arg.combine == "add":
-                return node.inputs[:1]
-            case Op.ELEMENTWISE if node.arg == "cast":
-                source = node.inputs[0].dtype
-                count = source.is_float and source.itemsize > node.dtype.itemsize
-            case Op.ELEMENTWISE if node.arg in ("add", "subtract", "negative"):
-                count = len(node.inputs)
+                return inputs[:1]
+            case Op.ELEMENTWISE if node.arg in _LINEAR:
+                stop = len(inputs)
+            case Op.ELEMENTWISE if node.arg == "multiply":
+                start, stop = (0, 1) if mapped[0] else (1, 2)
             case Op.CONCAT:
-                count = len(node.inputs)
+                stop = len(inputs)
             case Op.UPDATE:
-                count = 2
+                stop = 2
             case Op.VIEW | Op.BOUNDARY:
-                count = 1
-            case Op.REDUCE:
-                count = node.arg.combine == "add"
-        if any(self._batched(x).node is not x for x in node.inputs[count:]):
-            return ()
-        return node.inputs[:count]
+                stop = 1
+            case Op.REDUCE if node.arg.combine == "add":
+                stop = 1
+        return () if any(mapped[stop:]) else inputs[start:stop]
 
     def _of_terms(self, node: Node, terms: Sequence[Node]) -> Node | None:
         if all(self._better[term] is None for term in terms):
             return None
         if node.op in (Op.COMPOSITE, Op.RESULT):
             return self._total(terms[0])
-        return node.with_inputs((*map(self._total, terms), *node.inputs[len(terms) :]))
+        totals = {term: self._total(term) for term in terms}
+        return node.with_inputs(tuple(totals.get(x) or self._batched(x).node for x in node.inputs))
 
     def _folded(self, node: Node) -> Node | None:
         """The sum for a node that adds up rows itself."""
-        if not self._batched(node).is_mapped:
+        if not self._batched(node).is_mapped or not node.dtype.is_inexact:
             return None
         inputs = list(map(self._batched, node.inputs))
         match node.op:

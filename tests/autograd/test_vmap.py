@@ -371,14 +371,19 @@ def test_per_sample_gradients(rng, make):
     assert_close(found, lm.vmap(gradients)(x, y))
 
 
-def test_the_gradient_of_a_shared_weight_is_not_made_for_each_sample(rng):
+@pytest.mark.parametrize("call", [lambda f, x: f(x), lm.checkpoint])
+def test_the_gradient_of_a_shared_weight_is_not_made_for_each_sample(rng, call):
     model = nn.Sequential(nn.Embedding(512, 256), nn.Conv1d(2, 2, 1), nn.Linear(256, 256))
-    ids = lm.asarray(rng.integers(512, size=(64, 2)))
+    ids = lm.asarray(rng.integers(512, size=(128, 2)))
     lm.realize(*model.parameters())
-    expected = lm.autograd.grad((model(ids) ** 2).sum(), [*model.parameters()])
-    (lm.vmap(model)(ids) ** 2).sum().backward()
+
+    def function(ids):
+        return model(ids) @ (lm.tanh(model[2].bias) * model[2].weight).astype(lm.float64)
+
+    expected = lm.autograd.grad((function(ids) ** 2).sum(), [*model.parameters()])
+    (lm.vmap(lambda ids: call(function, ids))(ids) ** 2).sum().backward()
     peak, found = peak_of(lambda: [x.grad for x in model.parameters()])
-    assert peak < 16 * model[2].weight.nbytes
+    assert peak < 32 * model[2].weight.nbytes
     assert_close(found, expected)
 
 

@@ -37,6 +37,8 @@ def simplify(node: Node) -> Node:
         case Op.REDUCE if order := _channels_last_order(source):
             axes = [order[axis] for axis in node.arg.axes]
             return build.permute(build.reduce(source.inputs[0], node.arg.combine, axes), order)
+        case Op.BOUNDARY if node.arg == BARRIER:
+            return _under_views(node)
         case Op.ELEMENTWISE:
             return passed_as(_in_channels_last(node), dtypes.int32)
     return node
@@ -57,6 +59,22 @@ def _unbounded(node: Node) -> Node:
     if under_reshapes(node).op is not Op.BOUNDARY:
         return node
     return build.reshape(under_boundaries(node), node.shape)
+
+
+def _under_views(barrier: Node) -> Node:
+    """A barrier stores its inputs. It should not store one again, or in another layout."""
+    source, *awaited = barrier.inputs
+    if source.op is Op.BOUNDARY:  # that of an enclosing checkpoint
+        source = source.inputs[0]
+    for at, node in enumerate(awaited):
+        while node.op is Op.VIEW:
+            awaited[at] = node = node.inputs[0]
+    if not build.is_view(source, "permute"):
+        return barrier.with_inputs((source, *awaited))
+    inner = source.inputs[0]
+    return source.with_inputs(
+        (Node(Op.BOUNDARY, (inner, *awaited), inner.shape, inner.dtype, BARRIER),)
+    )
 
 
 def _from_empty(node: Node) -> Node:
