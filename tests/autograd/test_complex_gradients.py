@@ -83,6 +83,19 @@ def test_optimisers_and_clipping_treat_the_parts_as_real_parameters(rng, name):
     np.testing.assert_allclose(as_pairs(z).numpy(), pairs.numpy(), rtol=1e-12)
 
 
+def test_transforms_take_complex_tensors(rng):
+    z, tangent, w = (numbers(rng, *shape).detach() for shape in ((4, 3), (4, 3), (3, 3)))
+
+    def f(a):
+        return lm.cumprod(lm.exp(a @ w / 3) * lm.conj(a), -1) + lm.sign(a)
+
+    gradient = lm.grad(lambda a: abs(f(a)).sum())
+    differences = (f(z + tangent * 1e-6) - f(z - tangent * 1e-6)) / 2e-6
+    assert lm.allclose(lm.jvp(f, (z,), (tangent,))[1], differences)
+    assert lm.allclose(lm.vmap(gradient)(z), gradient(z))
+    assert lm.allclose(lm.grad(lambda a: abs(lm.checkpoint(f, a)).sum())(z), gradient(z))
+
+
 def test_a_complex_loss_is_refused():
     with pytest.raises(TypeError, match="must be real"):
         (lm.asarray(1j, requires_grad=True) * 2).backward()
