@@ -82,6 +82,9 @@ class _Grid:
     def __init__(self, sparse: bool) -> None:
         self._sparse = sparse
 
+    def __repr__(self) -> str:
+        return "lazyml.ogrid" if self._sparse else "lazyml.mgrid"
+
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
             return _range(key)
@@ -95,6 +98,9 @@ class _Joiner:
 
     def __init__(self, as_columns: bool) -> None:
         self._as_columns = as_columns
+
+    def __repr__(self) -> str:
+        return "lazyml.c_" if self._as_columns else "lazyml.r_"
 
     def __getitem__(self, key: Any) -> Tensor:
         items = key if isinstance(key, tuple) else (key,)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from lazyml.ambient import grad_enabled
 from lazyml.ir.dtypes import DTypeLike, as_dtype
 from lazyml.ir.strides import Strides
@@ -16,19 +14,22 @@ from lazyml.tensor.lens import Lens
 from lazyml.tensor.tensor import Tensor
 
 
-@dataclass(frozen=True)
-class _Part(Lens[Tensor]):
-    imaginary: bool
-
+class _Real(Lens[Tensor]):
     def read(self, source: Tensor) -> Tensor:
-        return imag(source) if self.imaginary else real(source)
+        return real(source)
 
     def written(self, source: Tensor, value: Tensor) -> Tensor:
-        parts = (real(source), value) if self.imaginary else (value, imag(source))
-        return complex_of(*parts)
+        return complex_of(value, imag(source))
 
 
-@dataclass(frozen=True)
+class _Imaginary(Lens[Tensor]):
+    def read(self, source: Tensor) -> Tensor:
+        return imag(source)
+
+    def written(self, source: Tensor, value: Tensor) -> Tensor:
+        return complex_of(real(source), value)
+
+
 class _Bits(Lens[Tensor]):
     def read(self, source: Tensor) -> Tensor:
         return reinterpreted(source, self.dtype)
@@ -41,7 +42,6 @@ class _Bits(Lens[Tensor]):
         return reinterpreted(value, source.dtype)
 
 
-@dataclass(frozen=True)
 class _Flat(Lens[Tensor]):
     def read(self, source: Tensor) -> Tensor:
         return flatten(source)
@@ -61,7 +61,8 @@ def flat_view(x: Tensor) -> Tensor:
 def view_of_part(x: Tensor, imaginary: bool) -> Tensor:
     """`x.real` or `x.imag`. The imaginary part of real numbers is read-only."""
     if x.dtype.is_complex:
-        return alias_of(x, _Part(x.shape, x.dtype, x.shape, x.dtype.real, imaginary))
+        part = _Imaginary if imaginary else _Real
+        return alias_of(x, part(x.shape, x.dtype, x.shape, x.dtype.real))
     return broadcast_to(zeros_like(x), x.shape) if imaginary else reshape(x, x.shape)
 
 
