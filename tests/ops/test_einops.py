@@ -38,6 +38,7 @@ def test_gradients_pass_through_einops_under_capture():
         assert step(lm.full(2, float(value))).tolist() == [6 * value] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "imports",
     [

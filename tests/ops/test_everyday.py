@@ -275,6 +275,7 @@ y = d.copy(); xp.place(y, d > 0, d[0]); xp.fill_diagonal(y, d[1]); y.sort(); y
 """
 
 
+@pytest.mark.slow
 @lines(GRADIENTS)
 def test_gradients_match_finite_differences(text):
     *statements, last = text.split("; ")
