@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyml.ambient import enable_grad
+from lazyml.ambient.modes import Mode
 from lazyml.autograd.checking import GradcheckError, gradcheck
+from lazyml.autograd.recomputing import asked_for
 from lazyml.autograd.reverse import propagate, seed_for
 from lazyml.ops.conversion import copy
 from lazyml.ops.custom_gradients import Function
@@ -39,7 +41,7 @@ def grad(
         if not source.requires_grad:
             raise RuntimeError(f"input {number} does not require a gradient")
     targets: list[Any] = [source._history for source in sources]
-    with enable_grad():
+    with enable_grad(), Mode(asked_for, targets):
         found = propagate(
             list(map(seed_for, results, given)),
             set(targets),

@@ -6,22 +6,27 @@ inputs through barriers, or the scheduler would merge the two.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from lazyml import trees
 from lazyml.ambient import grad_enabled, no_grad
-from lazyml.autograd.rewriting import Rewriting, walk
+from lazyml.autograd.rewriting import Call, Rewriting, walk
 from lazyml.ir.node import BARRIER, Node, Op, has_several_results
 from lazyml.runtime.device import Device
 from lazyml.tensor.aliasing import rebind
-from lazyml.tensor.history import History
+from lazyml.tensor.gradient_rule import Forward, Gradients
+from lazyml.tensor.history import History, Record
 from lazyml.tensor.tensor import Tensor
 
 R = TypeVar("R")
 
 #: These cost nothing to make again, or are not worth storing in the form that they have.
 _NOT_STORED = (Op.CONSTANT, Op.SCALAR, Op.IOTA, Op.DEQUANTIZE)
+
+#: The history whose gradients `autograd.grad` is finding.
+asked_for: ContextVar[Collection[History]] = ContextVar("asked_for", default=())
 
 
 class _Checkpoint(Rewriting):
@@ -77,6 +82,12 @@ class _Checkpoint(Rewriting):
             return node
         inputs = (node, self._awaited[device]) if device in self._awaited else (node,)
         return Node(Op.BOUNDARY, inputs, node.shape, node.dtype, BARRIER)
+
+    def gradients(self, call: Call, given: dict[int, Tensor], forward: Forward) -> Gradients:
+        if any(type(x) is Record and self.is_inside(x.born) for x in asked_for.get()):
+            # The pass needs a gradient from the middle, so it goes through the pattern itself.
+            return [*[None] * len(call.wanted), *map(given.get, range(len(call.roots)))]
+        return super().gradients(call, given, forward)
 
     def backward(self, given: list[Tensor], keys: list[Any]) -> tuple[Rewriting, list[Tensor]]:
         return _Checkpoint(self, given), given

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lazyml import ambient
 from lazyml.ambient import grad_enabled
@@ -57,6 +57,17 @@ def entered(region: Region) -> Mode:
     return Mode(ambient.regions, (*ambient.regions.get(), region))
 
 
+class Call(NamedTuple):
+    """What the backward pass needs to know of a pattern."""
+
+    #: The history and the key of each result.
+    roots: Sequence[Any]
+    keys: Sequence[Any]
+    #: Where a pass leaves the pattern, and those of these places that can take a gradient.
+    ends: set[History]
+    wanted: list[History]
+
+
 class Rewriting(Region):
     """One call of the function, or one backward pass through an `earlier` one."""
 
@@ -95,7 +106,7 @@ class Rewriting(Region):
         # No pass can ask for the gradient of a leaf that is gone, such as one of an inner `grad`.
         wanted = [end for end in ends if type(end) is not Leaf or end.tensor() is not None]
         if wanted:
-            rule = functools.partial(self._gradients, roots, keys, wanted, set(ends))
+            rule = functools.partial(self.gradients, Call(roots, keys, set(ends), wanted))
             record = own_record(rule, results[0].node, self.parents(wanted, roots))
             record.output = None
             for number, (result, root) in enumerate(zip(results, roots, strict=True)):
@@ -119,15 +130,9 @@ class Rewriting(Region):
         reached = dict.fromkeys([*roots, *(x for record in inner for x in parents(record))])
         return [history for history in reached if history not in inner]
 
-    def _gradients(
-        self,
-        roots: Sequence[Any],
-        keys: Sequence[Any],
-        wanted: Sequence[History],
-        ends: set[History],
-        given: dict[int, Tensor],
-        forward: Forward,
-    ) -> Gradients:
+    def gradients(self, call: Call, given: dict[int, Tensor], forward: Forward) -> Gradients:
+        """The rule of the call's record."""
+        roots, keys, ends, wanted = call
         backward, gradients = self.backward(list(given.values()), [keys[at] for at in given])
         seeds = [(roots[at], gradient) for at, gradient in zip(given, gradients, strict=True)]
         targets = {end for end, needed in zip(wanted, forward.needs, strict=False) if needed}

@@ -63,12 +63,12 @@ class Function:
         with no_grad():
             returned = cls.forward(context, *args)
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
-        rule = _Backward(cls, context, args, outputs)
+        rule = _Backward(cls, context, args, outputs) if any(parents) else None
         record = None
         for number, output in enumerate(outputs):
             if isinstance(output, Tensor):
                 outputs[number] = output = output._snapshot()
-                if output.dtype.is_inexact and any(parents):
+                if output.dtype.is_inexact and rule is not None:
                     record = record or own_record(rule, output.node, parents)
                     output._history = result_record(record, number, output.node)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

@@ -89,7 +89,8 @@ def test_training_updates_running_statistics_once(rng, captured):
     assert_same_as_plain(work)
 
 
-def test_values_that_leave_by_other_ways_or_are_read_inside(rng):
+@pytest.mark.parametrize("of_the_middle", [False, True])
+def test_values_that_leave_by_other_ways_or_are_read_inside(rng, of_the_middle):
     x, w = normal(rng, 3, 4, requires_grad=True), normal(rng, 4, 4, requires_grad=True)
 
     def work(call):
@@ -97,12 +98,12 @@ def test_values_that_leave_by_other_ways_or_are_read_inside(rng):
 
         def block(x):
             h = lm.tanh(x @ w)
-            extra.append((h * h).sum())
+            extra.extend([(h * h).sum(), h])
             total.add_(h[0])
             return (h @ w)[h > 0] * h.max().item()
 
-        y = call(block, x)
-        return [lm.autograd.grad(loss, [x, w]) for loss in [extra[0] + y.sum() + total.sum()]]
+        loss = call(call, block, x).sum() + extra[0] + total.sum()
+        return lm.autograd.grad(loss, [x, w, extra[1]] if of_the_middle else [x, w])
 
     assert_same_as_plain(work)
 

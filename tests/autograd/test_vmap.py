@@ -135,7 +135,7 @@ def test_on_a_device(device, rng, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("samples", [0, 1])
+@pytest.mark.parametrize("samples", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_few_samples(rng, name, samples):
     function, *forms = CASES[name]
     in_axes = (0, *[None] * (len(forms) - 1))
@@ -387,7 +387,7 @@ def test_the_gradient_of_a_shared_weight_is_not_made_for_each_sample(rng, call):
     assert_close(found, expected)
 
 
-@pytest.mark.parametrize("read", [lambda x, at: narrow(x, 0, at, 1)[0]])
+@pytest.mark.parametrize("read", [lambda x, at: x[at], lambda x, at: narrow(x, 0, at, 1)[0]])
 def test_a_shared_table_gets_its_gradient_by_one_scatter(rng, read):
     table, rows = normal(rng, 50, 4, requires_grad=True), lm.asarray(rng.integers(50, size=70))
     (found,) = lm.autograd.grad((lm.vmap(read, (None, 0))(table, rows) ** 2).sum(), table)
