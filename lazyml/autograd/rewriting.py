@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from lazyml import ambient
+from lazyml import ambient, trees
 from lazyml.ambient import grad_enabled
 from lazyml.ambient.modes import Mode
 from lazyml.ambient.region import Region
@@ -139,9 +139,17 @@ class Rewriting(Region):
         found = backward.call(
             propagate, seeds, targets, retain_graph=True, create_graph=grad_enabled.get(), ends=ends
         )
-        reached = [end for end in wanted if end in found and end in targets]
-        results = backward.finish([found[end] for end in reached], list(map(self.key, reached)))
-        return list(map(dict(zip(reached, results, strict=True)).get, wanted))
+        # An operation with several results has a dict of gradients.
+        shares: list[Tensor] = []
+        own_keys, layouts = [], {}
+        for end in wanted:
+            if end in found and end in targets:
+                layouts[end] = trees.flatten(found[end], shares)
+                own_keys += [self.key(end)] * (len(shares) - len(own_keys))
+        results = iter(backward.finish(shares, own_keys))
+        return [
+            trees.unflatten(layouts[end], results) if end in layouts else None for end in wanted
+        ]
 
     # What each transform decides
 

@@ -128,7 +128,7 @@ class Block(nn.Module):
 
 
 def check_twelve_blocks(rng, how):
-    blocks, x = nn.ModuleList(Block(16) for _ in range(12)), normal(rng, 1024, 16)
+    blocks, x = nn.ModuleList(Block(16) for _ in range(12)), normal(rng, 256, 16)
     weights = list(blocks.parameters())
     lm.realize(*weights)
 

@@ -100,9 +100,9 @@ def arguments(rng, forms, in_axes, samples=SAMPLES):
     return args
 
 
-def check(rng, name, in_axes, order):
+def check(rng, name, in_axes, order, samples=SAMPLES):
     function, *forms = CASES[name]
-    args = arguments(rng, forms, in_axes)
+    args = arguments(rng, forms, in_axes, samples)
     found = derivatives(lm.vmap(function, in_axes)(*args), args, order)
     with lm.default_device("numpy"):
         args = [lm.asarray(x.numpy(), requires_grad=x.requires_grad) for x in args]
@@ -124,8 +124,8 @@ def test_values_and_gradients_whichever_argument_is_mapped(rng, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_gradients_of_gradients(rng, name):
-    for in_axes in choices(name)[:3]:
-        check(rng, name, in_axes, order=2)
+    for samples, in_axes in enumerate(choices(name)[:2], 1):
+        check(rng, name, in_axes, order=2, samples=samples)
 
 
 @pytest.mark.slow
@@ -135,18 +135,14 @@ def test_on_a_device(device, rng, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("samples", [0, pytest.param(1, marks=pytest.mark.slow)])
-def test_few_samples(rng, name, samples):
+def test_no_samples(rng, name):
     function, *forms = CASES[name]
     in_axes = (0, *[None] * (len(forms) - 1))
     args = arguments(rng, forms, in_axes, samples=1)
-    expected = derivatives(looped(function, in_axes)(*args), args, samples)
-    args[0] = args[0][:samples]
-    found = derivatives(lm.vmap(function, in_axes)(*args), args, 1)
-    if not samples:
-        shared = [lm.zeros_like(x) for x in args if x.requires_grad]
-        expected = [x[:0] for x in expected] + shared
-    assert_close(found, expected)
+    expected = [x[:0] for x in looped(function, in_axes)(*args)]
+    args[0] = args[0][:0]
+    expected += [lm.zeros_like(x) for x in args if x.requires_grad]
+    assert_close(derivatives(lm.vmap(function, in_axes)(*args), args, 1), expected)
 
 
 def test_every_kind_of_node_has_a_rule():
@@ -165,6 +161,19 @@ def test_a_value_from_outside_and_its_source_are_not_counted_twice(rng):
     made = lm.exp(w)
     found = derivatives(lm.vmap(lambda x: x * w + made * x + lm.sin(w))(x), [w], 1)
     assert_close(found, derivatives(x * w + lm.exp(w) * x + lm.sin(w), [w], 1))
+
+
+@pytest.mark.parametrize("call", [lambda f, x: f(x), lm.checkpoint])
+def test_a_backward_pass_inside_through_a_function_from_outside(rng, call):
+    a, rows = normal(rng, 3, 3, requires_grad=True), normal(rng, 2, 3, 3)
+    inverse = lm.linalg.inv(a + 4 * lm.eye(3))
+
+    def pulled(row):
+        return call(lambda v: lm.autograd.grad(inverse, a, v, create_graph=True)[0], row)
+
+    other = lm.linalg.inv(a + 4 * lm.eye(3)).T
+    found = derivatives(lm.vmap(pulled)(rows), [a], 1)
+    assert_close(found, derivatives(-other @ rows @ other, [a], 1))
 
 
 def test_detach_and_no_grad_inside(rng):

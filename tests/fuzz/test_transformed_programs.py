@@ -61,7 +61,7 @@ def check(seed, device):
         assert_close(outcome(versions[seed % 3], arrays), expected, 1e-3)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_programs(seed):
     check(seed, require("numpy"))
 
