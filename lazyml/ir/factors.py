@@ -190,7 +190,8 @@ class Qr(Lapack):
         inner = rows if self.mode == "complete" else min(rows, columns)
         if self.mode == "raw":
             return [((columns, rows), NUMBER), ((inner,), NUMBER)]
-        return [((rows, inner), NUMBER), ((inner, columns), NUMBER)][self.mode == "r" :]
+        both: Layout = [((rows, inner), NUMBER), ((inner, columns), NUMBER)]
+        return both[self.mode == "r" :]
 
 
 @dataclass(frozen=True)
@@ -232,6 +233,8 @@ class HostSvd(Lapack):
         return [((count,), REAL), *vectors * self.vectors]
 
 
+#: What a panel's thread needs beside its rows, in float32, as `tools/vendors` finds it.
+_OTHER_REGISTERS = 48
 #: Jacobi's method does several times LAPACK's work, which only pays while it saves the trip.
 _LARGEST_JACOBI = 64
 
@@ -249,13 +252,20 @@ def panel_threads(limits: Capabilities) -> int:
 
 def panel_width(limits: Capabilities, itemsize: int, widest: int = 32) -> int:
     """The columns of a panel whose entries have `itemsize` bytes. It is a power of two."""
-    words = min(power_of_two_below(_registers(limits) // 3), panel_threads(limits) // 2)
-    return min(widest, max(2, words * 4 // itemsize))
+    words = power_of_two_below(min(_registers(limits) // 3, panel_threads(limits) // 2))
+    return min(widest, max(4, words * 4 // itemsize))
 
 
-def panel_height(limits: Capabilities, row_bytes: int) -> int:
-    """The most rows of a panel that one workgroup can hold, in half of its registers."""
-    return panel_threads(limits) * max(1, min(4, _registers(limits) * 2 // row_bytes))
+def spare_rows(limits: Capabilities, itemsize: int, width: int) -> int:
+    """How many rows fit a thread's registers, beside one row's worth of sums."""
+    free = _registers(limits) - _OTHER_REGISTERS * min(itemsize // 4, 2)
+    return free * 4 // (width * itemsize) - 1
+
+
+def panel_height(limits: Capabilities, itemsize: int, width: int) -> int:
+    """The most rows of a panel that one workgroup holds. Reducing it to a square must gain much."""
+    turns = max(1, min(4, spare_rows(limits, itemsize, width)))
+    return max(4 * width, panel_threads(limits) * turns)
 
 
 def position_bits(rows: int) -> int:

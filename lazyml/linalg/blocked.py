@@ -43,7 +43,7 @@ def _width(a: Tensor, widest: int = 32) -> int:
 
 
 def _tallest(panel: Tensor) -> int:
-    return factors.panel_height(panel.device.capabilities, panel.shape[-1] * panel.dtype.itemsize)
+    return factors.panel_height(panel.device.capabilities, panel.dtype.itemsize, panel.shape[-1])
 
 
 def _half(order: int, width: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.linalg import LinAlgError
 
-from lazyml.ambient import no_grad, without_autocast
+from lazyml.ambient import no_grad, regions, without_autocast
 from lazyml.ir import dtypes
 from lazyml.linalg.operands import matrices, result_dtype, squares, widest
 from lazyml.linalg.parts import adjoint, as_column, as_row
@@ -97,6 +97,11 @@ class _LeastSquares(Function):
         return of_a, adjoint(inverse) @ gradient, None
 
 
+def _may_hold(condition: Tensor) -> bool:
+    """Read a condition. One that differs by sample under `vmap` cannot be read, and may hold."""
+    return any(region.withholds(condition.node) for region in regions.get()) or bool(condition)
+
+
 def pinv(
     a: TensorLike,
     /,
@@ -134,7 +139,7 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
     `residuals` of its columns, the `rank`, and the `singular_values`. `rcond` is as in `pinv`.
 
     As in NumPy, `residuals` is empty unless `M > N` and the rank is full. So for a tall matrix this
-    waits for the device, which `pinv(a) @ b` does not.
+    waits for the device, which `pinv(a) @ b` does not. Under `vmap` any rank gives residuals.
 
         >>> lm.linalg.lstsq([[1.0], [1.0]], [1.0, 3.0]).solution.tolist()
         [2.0]
@@ -150,7 +155,7 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: float | None = None) -> LstsqR
         rcond = _noise(a) if rcond is None else finfo(a.dtype).eps
     x, s, counts = _LeastSquares.apply(a, b, _tolerance(rcond, a))
     rank = reduction.sum(counts, -1, dtypes.int32)
-    if height > width and bool(reduction.all(rank == width)):
+    if height > width and _may_hold(reduction.all(rank == width)):
         error = b - a @ x
         residuals = cast(reduction.sum(real(error * conj(error)), -2), dtype.real)
     else:

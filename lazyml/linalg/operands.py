@@ -12,17 +12,17 @@ from lazyml.tensor.tensor import Tensor
 
 
 def matrices(x: TensorLike, action: str) -> Tensor:
-    x = as_tensor(x)
-    if x.ndim < 2:
-        raise LinAlgError(f"{action} needs at least two axes, not shape {x.shape}")
-    return x
+    a = as_tensor(x)
+    if a.ndim < 2:
+        raise LinAlgError(f"{action} needs at least two axes, not shape {a.shape}")
+    return a
 
 
 def squares(x: TensorLike, action: str) -> Tensor:
-    x = matrices(x, action)
-    if x.shape[-1] != x.shape[-2]:
-        raise LinAlgError(f"{action} needs square matrices, not shape {x.shape}")
-    return x
+    a = matrices(x, action)
+    if a.shape[-1] != a.shape[-2]:
+        raise LinAlgError(f"{action} needs square matrices, not shape {a.shape}")
+    return a
 
 
 def result_dtype(x: Tensor, *others: Tensor) -> DType:

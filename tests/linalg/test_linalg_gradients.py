@@ -148,6 +148,21 @@ def test_the_gradient_of_a_singular_determinant_is_its_cofactors(method, a):
     close(found, np.cross(a[[1, 2, 0]], a[[2, 0, 1]]), scale=10)
 
 
+@pytest.mark.parametrize("name", ["solve", "det", "cholesky", "tall svd", "lstsq"])
+def test_jvp_and_vmap_agree_with_the_gradient(name):
+    function, *shapes = CASES[name]
+    points, tangents = ([lm.asarray(random(*s, seed=n)) for s in shapes] for n in range(2))
+
+    def loss(*operands):
+        return total(lm, function(lm, *operands))
+
+    slopes = lm.grad(loss, tuple(range(len(shapes))))(*points)
+    wanted = sum((slope * tangent).sum() for slope, tangent in zip(slopes, tangents, strict=True))
+    close(lm.jvp(loss, tuple(points), tuple(tangents))[1], wanted, 1e4)
+    both = [lm.stack(pair) for pair in zip(tangents, points, strict=True)]
+    close(lm.vmap(lm.grad(loss))(*both)[1], slopes[0], 1e4)
+
+
 def test_r_alone_has_a_gradient_and_arbitrary_columns_of_q_have_none():
     a = lm.asarray(random(5, 3))
     found = lm.grad(lambda a: (linalg.qr(a, "r") ** 2).sum())(a)

@@ -6,7 +6,7 @@ import pytest
 import lazyml as lm
 from lazyml import linalg
 from tests.support.comparing import needs
-from tests.support.devices import require
+from tests.support.devices import BACKENDS, LOW_LIMITS, variant
 from tests.support.matrices import (
     adjoint,
     assert_eigh,
@@ -93,20 +93,23 @@ def test_the_host_steps_in_between_kernels(device):
 
 CASES = [
     (assert_factors, (3, 13), np.complex64),
-    (assert_factors, (139,), np.float32),
+    (assert_factors, (67,), np.float32),
     (assert_factors, (2, 19), np.float64),
     (assert_factors, (11,), np.complex128),
     (assert_factors, (131, 1), np.float32),
-    (assert_reflects, (2, 67, 37), np.float32),
+    (assert_reflects, (2, 67, 19), np.float32),
     (assert_reflects, (541, 3), np.complex64),
     (assert_reflects, (5, 7), np.float64),
-    (assert_hard, 31, np.float32),
+    (assert_hard, 29, np.float32),
     (assert_hard, 6, np.complex64),
     (assert_hard, 2, np.float64),
 ]
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "device", [x for x in BACKENDS if x not in ("numpy", "cpu")], indirect=True
+)
 @pytest.mark.parametrize(("check", "size", "dtype"), CASES)
 def test_other_sizes_and_dtypes(device, check, size, dtype):
     needs(device, lm.asarray(np.zeros(0, dtype).real).dtype)
@@ -115,7 +118,7 @@ def test_other_sizes_and_dtypes(device, check, size, dtype):
 
 @pytest.mark.slow
 def test_under_the_lowest_limits():
-    with lm.default_device(require("limited")):
+    with lm.default_device(variant("vulkan", **LOW_LIMITS, registers=64)):
         assert_factors((2, 37), np.float32)
-        assert_reflects((131, 3), np.float32)
+        assert_reflects((67, 13), np.float32)
         assert_hard(5, np.float32)

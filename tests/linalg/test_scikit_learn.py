@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import lazyml as lm
-from tests.support.devices import BACKENDS, require
 from tests.support.processes import ROOT
 
 
@@ -53,9 +52,7 @@ def compare(dtype, tolerance):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", BACKENDS[:1])
-def test_estimators_agree_with_numpy(backend):
-    require(backend)
+def test_estimators_agree_with_numpy():
     code = "from tests.linalg.test_scikit_learn import *; compare('f4', 2e-4); compare('f8', 1e-9)"
-    environment = os.environ | {"SCIPY_ARRAY_API": "1", "LAZYML_BACKEND": backend}
+    environment = os.environ | {"SCIPY_ARRAY_API": "1"}
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)

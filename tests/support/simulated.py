@@ -58,6 +58,12 @@ WORK = {
         lm.fft.irfft2(given(1100, 3), (1100, 3)),
         lm.fft.fft(given(37, 4)),
     ],
+    "factors": lambda: [
+        lm.linalg.solve(given(7, 5, 5) + 4 * lm.eye(5), given(7, 5, 2)),
+        lm.linalg.cholesky(given(37, 37) + 40 * lm.eye(37)),
+        lm.linalg.qr(given(67, 3).detach(), "r"),
+        *map(abs, (*lm.linalg.eigh(given(3, 5, 5)), *lm.linalg.svd(given(2, 3, 3)))),
+    ],
     "narrow": lambda: [
         given(7, 3).astype(lm.int8) + 1,
         given(5) > 0,

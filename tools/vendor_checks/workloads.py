@@ -289,10 +289,10 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
 
     for dtype in (single, lm.float64):
         yield case("inverse-16", _factored, dtype, lm.linalg.inv, 1000, 16, 16)
-        yield case("svd-24", _factored, dtype, lm.linalg.svd, 100, 24, 24)
+        yield case("svd-16", _factored, dtype, lm.linalg.svd, 100, 16, 16)
+        yield case("qr-tall", _factored, dtype, lm.linalg.qr, 5000, 32)
     yield case("inverse-64", _factored, single, lm.linalg.inv, 64, 64)
     yield case("cholesky", _factored, single, lm.linalg.cholesky, 192, 192)
-    yield case("qr-tall", _factored, single, lm.linalg.qr, 5000, 32)
     yield case("eigh-31", _factored, single, lm.linalg.eigh, 100, 31, 31)
     yield case("complex-arithmetic", _complex, single, lambda z: lm.exp(z * z[0]) / (z * z + 9))
 

@@ -104,7 +104,7 @@ def cholesky(routine: factors.Cholesky, a: Array) -> list[Array]:
 @on_matrices
 def qr(routine: factors.Qr, a: Array) -> list[Array]:
     mode: Any = routine.mode
-    found = np.linalg.qr(a, mode)
+    found: Any = np.linalg.qr(a, mode)
     return [found] if mode == "r" else list(found)
 
 

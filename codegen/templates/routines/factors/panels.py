@@ -147,7 +147,8 @@ def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
     with builder.loop(width, unroll=True) as at:
         scaled = row[at] * builder.load(scales, panel.team * width + at)
         row[at] = scaled.where(member.differs(at), root)
-    with builder.when(number < builder.size(panel.rows), (member >= width) | piece.equals(0)):
+    is_own = (member >= width) | piece.equals(0) if pieces > 1 else None
+    with builder.when(number < builder.size(panel.rows), is_own):
         panel.store_row(0, number, row)
 
 
@@ -214,14 +215,21 @@ def _reflect_column(panel: _Panel, step: Value) -> Entry:
 def _products(panel: _Panel, step: Value) -> Entries:
     """The products of the first column's conjugate with every column, in shared memory."""
     builder, teams, length = panel.builder, panel.teams, power_of_two_above(panel.columns)
-    numbers = length * panel.parts
-    sums = Entries(builder, builder.filled("products", panel.zero.real, numbers), panel.parts)
-    with panel.own_rows() as (_, _, row), builder.loop(panel.columns, unroll=True) as at:
-        sums[at] = sums[at].plus_product(row[0].conjugate(), row[at])
-    totals, holders = teams.share_out(sums.memory), min(numbers, teams.shuffled)
     shared = panel.exchange("totals", length, step)
-    with builder.when(panel.member < holders), builder.loop(numbers // holders, unroll=True) as at:
-        place = at * holders + panel.member + shared.start
-        builder.store(shared.memory, place, builder.load(totals, at))
+    spare = factors.spare_rows(builder.capabilities, panel.parts * panel.dtype.itemsize, length)
+    at_once = length if spare > 0 else ceil_div(length, 2)
+    numbers = at_once * panel.parts
+    for first in range(0, panel.columns, at_once):
+        sums = Entries(builder, builder.filled("products", panel.zero.real, numbers), panel.parts)
+        count = min(at_once, panel.columns - first)
+        with panel.own_rows() as (_, _, row), builder.loop(count, unroll=True) as at:
+            sums[at] = sums[at].plus_product(row[0].conjugate(), row[at + first])
+        totals, holders = teams.share_out(sums.memory), min(numbers, teams.shuffled)
+        start = panel.member + shared.after(first).start
+        with (
+            builder.when(panel.member < holders),
+            builder.loop(numbers // holders, unroll=True) as at,
+        ):
+            builder.store(shared.memory, at * holders + start, builder.load(totals, at))
     builder.barrier()
     return shared
