@@ -1,8 +1,9 @@
 """ONNX models as ordinary modules.
 
-`reader` turns a file into the plain `graph`, `patterns` finds attention in it, and `interpreter`
-calls one function of `operators` per node. Those only build tensors, so fusion, capture and
-gradients work as for any other code. Shape arithmetic stays on the host, in `folding`.
+`reader` turns a file into the plain `graph`, after `upgrading` an early one. `patterns` finds
+attention in it, and `repacking` its quantised weights. `interpreter` then calls one function of
+`operators` per node. Those only build tensors, so fusion, capture and gradients work as for any
+other code. Shape arithmetic stays on the host, in `folding`.
 """
 
 try:

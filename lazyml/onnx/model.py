@@ -59,20 +59,21 @@ def load(path_or_model: Source, *, device: DeviceLike | None = None) -> Model:
     It raises `UnsupportedError`, listing everything that lazyml lacks for the model, or
     `ValueError` if the model is broken.
     """
+    home = get_device(device)
     try:
         graph = read_graph(*read_model(path_or_model))
+        with default_device(home):
+            return Model(graph)
     except ValueError as error:
         name = path_or_model if isinstance(path_or_model, str | os.PathLike) else "the model"
         raise ValueError(f"cannot load {name!s}: {error}") from None
-    with default_device(get_device(device)):
-        return Model(graph)
 
 
 class Model(Module):
     """An ONNX graph as a module, which can be trained, captured and quantised. `load` makes one.
 
     `inputs` and `outputs` list the graph's, each with its `name`, `dtype` and `shape`. The keys of
-    `state_dict` are the names of the file's initializers.
+    `state_dict` are the names of the file's initializers, and of a block format where one is used.
     """
 
     #: Follows `to()`, and so tells the device and the precision of a model with no weights too.
@@ -83,9 +84,8 @@ class Model(Module):
         self._specializations = Specializations(graph)
         self.inputs, self.outputs = tuple(graph.inputs), tuple(graph.outputs)
         self.register_buffer("_probe", ops.zeros(()), persistent=False)
-        for part in graph.walk():
-            for name, tensor in repack(part).items():
-                self._buffers[self._key(part, name)] = tensor
+        for owner, name, tensor in repack(graph):
+            self._buffers[self._key(owner, name)] = tensor
         structural, untrained = _special_constants(graph)
         for part in graph.walk():
             for name in [name for name in part.constants if name not in structural]:

@@ -20,6 +20,7 @@ from lazyml.onnx.files import external_bytes
 from lazyml.onnx.graph import Graph, Node, Port, UnsupportedError, Value, dtype_of
 from lazyml.onnx.operators import EXPANDED, OPERATORS
 from lazyml.onnx.upgrading import STANDARD_DOMAINS, all_nodes, definition, is_outdated, upgraded
+from lazyml.random import default_rng
 from lazyml.tensor.realize import Array
 
 NEWEST_OPSET = 29
@@ -208,6 +209,8 @@ class _Reader:
 
     def attribute(self, proto: AttributeProto) -> Any:
         value = helper.get_attribute_value(proto)
+        if proto.name == "seed" and isinstance(value, int | float):
+            return default_rng(list(np.float64(value).tobytes()))
         match proto.type:
             case AttributeProto.TENSOR:
                 return self.array(value)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import parser
 
+import lazyml as lm
 from tests.support.onnx_peer import assert_agrees, assert_close, one_node, ours, session
 
 MS = "com.microsoft."
@@ -116,3 +118,40 @@ def test_grouped_query_attention(floats, step, options):
 @pytest.mark.parametrize("options", ["rotary", "sinks"])
 def test_grouped_query_attention_on_devices(device, floats, options):
     check_grouped(floats, "token", **OPTIONS[options])
+
+
+@pytest.mark.parametrize("penalty", [-1e4, float(np.finfo(np.float32).min)])
+def test_a_sequence_that_is_all_padding(device, floats, penalty):
+    inputs = [*floats(3, 2, 3, 8), None, i32([[0, 0, 0], [1, 1, 0]])]
+    # Beside -1e4, float32 keeps only three decimals of a score.
+    options = {"mask_filter_value": penalty, "atol": 2e-3 if penalty == -1e4 else 1e-5}
+    assert_agrees(MS + "MultiHeadAttention", inputs, num_heads=2, **options)
+
+
+def test_a_decoder_feeds_its_cache_back_without_reading_from_the_device(floats):
+    """The lengths come from a mask, as in the models that onnxruntime's builder writes."""
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
+        g (float[1, S, 32] x, float[1, 1, P, 8] k, float[1, 1, P, 8] v, int32[1, T] mask)
+            => (float[1, S, 16] y, float[1, 1, Q, 8] keys, float[1, 1, Q, 8] values)
+            <int32 one = {1}, int64[1] axes = {1}, int64 axis = {1}> {
+            count = ReduceSum<keepdims = 0>(mask, axes)
+            last = Sub(count, one)
+            shape = Shape(mask)
+            length = Gather(shape, axis)
+            total = Cast<to = 6>(length)
+            y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+                x, "", "", k, v, last, total)
+        }""")
+    peer, module = session(model), lm.onnx.load(model)
+    empty = np.zeros((1, 1, 0, 8), np.float32)
+    for _ in range(3):  # later rounds take the short cuts
+        theirs = mine = [empty, empty]
+        for count, total in ((3, 3), (1, 4), (1, 5)):
+            x, mask = floats(1, count, 32), np.ones((1, total), i32)
+            expected, *theirs = peer.run(
+                None, dict(zip(("x", "k", "v", "mask"), (x, *theirs, mask), strict=True))
+            )
+            before = lm.stats().kernels_run
+            result, *mine = module(x, *mine, mask)
+            assert lm.stats().kernels_run == before
+            assert_close([result.numpy()], [expected])

@@ -5,6 +5,7 @@ import copy
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import lazyml as lm
 from tests.support.onnx_peer import (
@@ -68,6 +69,24 @@ def test_a_column_takes_the_zero_point_of_the_block_that_it_names(floats, codes)
     results = ours(model, feed)
     model.graph.node[0].input[4] = ""
     assert_close(results, session(model).run(None, feed))
+
+
+def test_both_branches_of_a_merged_model_share_one_packed_weight(floats, codes):
+    model, feed = product(floats, codes)
+    (node,) = model.graph.node
+    node.output[0], result = "inner", helper.make_empty_tensor_value_info("inner")
+    branch = helper.make_graph([node], "branch", [], [result])
+    node.CopyFrom(helper.make_node("If", ["first"], ["y"], then_branch=branch, else_branch=branch))
+    model.graph.input.append(helper.make_tensor_value_info("first", helper.TensorProto.BOOL, []))
+    assert list(lm.onnx.load(model).state_dict()) == ["x1.Q4_0", "x5"]
+    assert_model_agrees(model, feed | {"first": np.array(False)})
+
+
+def test_a_weight_of_the_wrong_size_is_named(floats, codes):
+    inputs, sizes = [floats(1, 64), codes(2, 1, 16), floats(2, 2)], {"K": 64, "N": 2}
+    model, _ = one_node(MS + "MatMulNBits", inputs, constant=[1, 2], block_size=32, **sizes)
+    with pytest.raises(ValueError, match=r"cannot load.*MatMulNBits.*2 rows of 2 blocks"):
+        lm.onnx.load(model)
 
 
 @pytest.mark.parametrize("size", [16, 32])

@@ -60,3 +60,13 @@ def test_each_call_draws_anew_and_a_seed_repeats_them(device, wrap, op, rest):
     first = draws()
     assert len(set(first)) == 4
     assert draws() == first
+
+
+def test_a_node_with_a_seed_has_a_stream_of_its_own():
+    def draws(seed):
+        module = lm.onnx.load(one_node("RandomUniform", [], shape=[4], seed=seed)[0])
+        return [module()[0].tolist() for _ in range(3)]
+
+    first = draws(-1.5)
+    assert first[0] != first[1] != first[2]
+    assert draws(-1.5) == first != draws(1.5)

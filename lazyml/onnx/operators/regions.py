@@ -14,6 +14,7 @@ from lazyml.onnx.operators.convolution import Sizes, window_grid
 from lazyml.onnx.operators.resampling import interpolated, linear_taps, within
 from lazyml.onnx.operators.table import choose, operator
 from lazyml.ops.conversion import cast
+from lazyml.ops.movement import contiguous
 from lazyml.tensor.tensor import Tensor
 
 #: Regions are pooled in batches that take about this many values from the image.
@@ -35,7 +36,8 @@ def _bin_taps(
     seen = counted & (at >= -1) & (at <= extent)
     taps = within(linear_taps(at.clip(0, extent - 1)), extent)
     places, weights = (ops.concat(parts, -1) for parts in zip(*taps, strict=True))
-    return places, ops.where(ops.tile(seen, 2), weights, 0), ops.tile(counted, 2)
+    weights = ops.where(ops.tile(seen, 2), weights, 0)
+    return contiguous(places), contiguous(weights), ops.tile(counted, 2)
 
 
 @operator("RoiAlign", sized_by_data=True)
@@ -64,25 +66,22 @@ def align_regions(
     starts, sizes = corners[:, 0], corners[:, 1] - corners[:, 0]
     sizes = sizes if shift else ops.maximum(sizes, 1)
     if sampling_ratio > 0:
-        counts = np.full(sizes.shape, sampling_ratio)
-        room = counts[:, 0]
+        counts = rooms = np.full(sizes.shape, sampling_ratio)
     else:
         counts = np.ceil((read := sizes.numpy()) / np.array(bins, read.dtype)).clip(0)
         if not (counts.max(initial=0) * 2) ** 2 * math.prod(bins) <= _MOST_TAPS:
             raise ValueError(f"a region of {read.max()} pixels is too large to sample")
         # Regions of like size go together, so that one large one does not slow the rest.
-        room = 2 ** np.ceil(np.log2(counts.max(1, initial=1))).astype(int)
+        rooms = 2 ** np.ceil(np.log2(counts.clip(1))).astype(int)
+    channels_last = contiguous(ops.moveaxis(x, 1, -1))
 
-    def pooled(chosen: Tensor, own_counts: Tensor, most: int) -> Tensor:
-        start, size = starts[chosen], sizes[chosen]
-        down, across = (
-            _bin_taps(start[:, at], size[:, at], own_counts[:, at], bins[at], most, x.shape[2 + at])
-            for at in (0, 1)
-        )
+    def pooled(chosen: Tensor, own_counts: Tensor, room: list[int]) -> Tensor:
+        axes = (ops.unstack(part, axis=1) for part in (starts[chosen], sizes[chosen], own_counts))
+        down, across = map(_bin_taps, *axes, bins, room, x.shape[2:])
         # The axes are regions, bins down, bins across, taps down, taps across and channels.
         rows, row_weights, row_counted = (part[:, :, None, :, None] for part in down)
         columns, column_weights, column_counted = (part[:, None, :, None, :] for part in across)
-        pixels = ops.moveaxis(x, 1, -1)[images[chosen].reshape(-1, 1, 1, 1, 1), rows, columns]
+        pixels = channels_last[images[chosen].reshape(-1, 1, 1, 1, 1), rows, columns]
         terms = pixels * (row_weights * column_weights)[..., None]
         number = own_counts.prod(1).reshape(-1, 1, 1, 1)
         if averages:
@@ -91,15 +90,18 @@ def align_regions(
         terms = ops.where((row_counted & column_counted)[..., None], terms, -math.inf)
         return ops.where(number > 0, terms.max((3, 4)), 0)
 
-    order = np.argsort(room, kind="stable")
-    parts = [ops.zeros((0, *bins, x.shape[1]), sizes.dtype)]
-    for most in np.unique(room).tolist():
-        alike = order[room[order] == most]
-        step = max(_MOST_TAPS // (max(x.shape[1], 1) * math.prod(bins) * 4 * most**2), 1)
+    result = ops.zeros((len(regions), *bins, x.shape[1]), sizes.dtype)
+    for room in np.unique(rooms, axis=0).tolist():
+        (alike,) = (rooms == room).all(1).nonzero()
+        most = _MOST_TAPS // (4 * math.prod((max(x.shape[1], 1), *bins, *room)))
+        step = 1 << max(most.bit_length() - 1, 0)
         for batch in np.split(alike, range(step, len(alike), step)):
-            own_counts = ops.asarray(counts[batch], sizes.dtype)
-            parts.append(pooled(ops.asarray(batch, dtypes.int32), own_counts, most))
-    return cast(ops.moveaxis(ops.concat(parts)[np.argsort(order)], -1, 1), x.dtype)
+            # Batches have few sizes and a plan each, so that other regions compile nothing new.
+            filled = np.resize(batch, 1 << (len(batch) - 1).bit_length())
+            own_counts = ops.asarray(counts[filled], sizes.dtype)
+            values = pooled(ops.asarray(filled, dtypes.int32), own_counts, room)
+            result[batch] = (values if sampling_ratio > 0 else values.realize())[: len(batch)]
+    return cast(ops.moveaxis(result, -1, 1), x.dtype)
 
 
 @operator("DeformConv")

@@ -85,8 +85,8 @@ def mel_filters(
     """Triangles whose corners are spaced evenly in mels, and rounded down to whole bins."""
     count, bins = integer(bands) + 2, np.arange(integer(length) // 2 + 1)[:, None]
     # Mels are a multiple of this logarithm.
-    ends = (np.log1p(float(hertz.item()) / 700) for hertz in (lowest, highest))
-    hertz = 700 * np.expm1(np.linspace(*ends, count, endpoint=False))
+    low, high = (np.log1p(float(hertz.item()) / 700) for hertz in (lowest, highest))
+    hertz = 700 * np.expm1(np.linspace(low, high, count, endpoint=False))
     corners = (integer(length) + 1) * hertz // integer(sample_rate)
     if not 0 <= corners[0] <= corners[-1] <= len(bins):
         raise ValueError(f"{lowest} to {highest} Hz is no band at a sample rate of {sample_rate}")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lazyml import ops
+from lazyml.ir.sizes import ceil_div
 from lazyml.onnx.graph import Node, Value
 from lazyml.onnx.operators.microsoft.entry import microsoft, only
 from lazyml.onnx.operators.quantization import dequantize
@@ -54,7 +55,10 @@ def matrix_blocks(
     **_: Any,
 ) -> Blocks:
     """The (n, k) weight of MatMulNBits."""
-    scales = scales.reshape(n, -1)
+    count = ceil_div(k, block_size)
+    if scales is None or (scales.size, data.size * 8) != (n * count, n * count * block_size * bits):
+        raise ValueError(f"the weight and its scales are not {n} rows of {count} blocks")
+    scales = scales.reshape(n, count)
     if zeros is None:
         zeros = 1 << bits - 1
     elif zeros.dtype == np.uint8:
@@ -82,6 +86,8 @@ def table_blocks(
 
 
 def _refuses(node: Node) -> str | None:
+    if node.attributes.get("block_size", 1) < 1:
+        return f"{node.op} without blocks"
     if (bits := node.attributes.get("bits", 4)) not in (2, 4, 8):
         return f"{node.op} with {bits} bits"
     return only(weight_prepacked=0)(node)
@@ -106,7 +112,7 @@ def matmul_bits(
     """`accuracy_level` permits a rounding of `a`, which is not done."""
     if not weight.size:
         weight = ops.zeros((n, k), a.dtype)
-    elif scales is not None:
+    elif not weight.dtype.is_float:
         blocks = matrix_blocks(weight, scales, zeros, k=k, n=n, block_size=block_size, bits=bits)
         if groups is not None:  # each column names its block
             zeros = blocks.zeros if zeros is None else blocks.zeros[:, groups[:k]]

@@ -101,9 +101,11 @@ def convolve(x: Tensor, *rest: Tensor, channels_last: int = 0, **geometry: Any) 
 
 
 @microsoft("NhwcMaxPool")
-def pool_maxima(x: Tensor, *, node: Node, **geometry: Any) -> Tensor:
-    pool = functools.partial(convolution.pool, **geometry, node=replace(node, op="MaxPool"))
-    return _channels_first(lambda x: pool(x)[0], x, True)
+def pool(x: Tensor, *, node: Node, channels_last: int = 1, **geometry: Any) -> Tensor:
+    plain = replace(node, op="MaxPool" if node.op.endswith("MaxPool") else "AveragePool")
+    return _channels_first(
+        lambda x: convolution.pool(x, **geometry, node=plain)[0], x, channels_last
+    )
 
 
 def _requantized(real: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
@@ -141,11 +143,6 @@ def concat(scale: Tensor, zero: Tensor, *rest: Tensor, axis: int) -> Tensor:
     return _requantized(ops.concat(parts, axis), scale, zero, zero)
 
 
-def _average(x: Tensor, *, node: Node, channels_last: int = 0, **geometry: Any) -> Tensor:
-    pool = functools.partial(convolution.pool, **geometry, node=replace(node, op="AveragePool"))
-    return _channels_first(lambda x: pool(x)[0], x, channels_last)
-
-
 def _global_average(x: Tensor, *, node: Node, channels_last: int = 0) -> Tensor:
     return _channels_first(lambda x: convolution.pool_globally(x, node=node), x, channels_last)
 
@@ -156,7 +153,7 @@ def _softmax(x: Tensor, *, node: Node, opset: int, axis: int = -1) -> Tensor:
 
 #: What each does to the real numbers that its one operand stands for.
 _UNARY: dict[str, Callable[..., Tensor]] = {
-    "QLinearAveragePool": _average,
+    "QLinearAveragePool": functools.partial(pool, channels_last=0),
     "QLinearGlobalAveragePool": _global_average,
     "QLinearLeakyRelu": lambda x, node, alpha=0.01: F.leaky_relu(x, alpha),
     "QLinearSigmoid": lambda x, node: F.sigmoid(x),
