@@ -141,7 +141,8 @@ class Rewriting(Region):
         )
         # An operation with several results has a dict of gradients.
         shares: list[Tensor] = []
-        own_keys, layouts = [], {}
+        own_keys: list[Any] = []
+        layouts = {}
         for end in wanted:
             if end in found and end in targets:
                 layouts[end] = trees.flatten(found[end], shares)

@@ -260,7 +260,7 @@ def _as_composite(results: Callable[..., list[Node]]) -> Callable[..., Node]:
 
 
 def _results_of(
-    op: Op, arg: Any, inputs: list[Node], types: list[tuple[Shape, DType]]
+    op: Op, arg: Any, inputs: list[Node], types: Sequence[tuple[Shape, DType]]
 ) -> list[Node]:
     whole = Node(op, tuple(inputs), *types[0], arg)
     return [Node(Op.RESULT, (whole,), *type, number) for number, type in enumerate(types)]
