@@ -70,6 +70,8 @@ def _owner(name: str, file: str) -> Owner:
         if part in _PROGRAMS:
             return Owner.USER
         return Owner.LAYER if part in _LAYERS else Owner.CORE
+    if name.partition(".")[0] == "einops" and not name.startswith("einops.layers"):
+        return Owner.PURE  # its caches change no result
     if file.startswith(_NUMPY):
         return Owner.STANDARD if name.startswith("numpy.random") else Owner.PURE
     if file.startswith(_STANDARD) and "-packages" not in file:
