@@ -34,8 +34,9 @@ def test_plain_einops_gives_what_it_gives_for_arrays(rng, call):
 
 def test_gradients_pass_through_einops_under_capture():
     step = lm.capture(lm.grad(lambda x: einops.repeat(x * x, "n -> n k", k=3).sum()))
-    for value in range(4):
+    for value in range(5):
         assert step(lm.full(2, float(value))).tolist() == [6 * value] * 2
+    assert step.replay_count
 
 
 @pytest.mark.slow
