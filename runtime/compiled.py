@@ -137,6 +137,10 @@ class CompiledDevice(Device):
         built = self.build(dict(variants(functools.partial(self.lower, kernel, False, ()))))
         return {name: made for name, made in built.items() if not isinstance(made, CompileError)}
 
+    def compiles(self, kernel: Kernel) -> bool:
+        """Whether a kernel becomes a program, and is not run by Python."""
+        return not on_host(kernel)
+
     def source(self, kernel: Kernel) -> str:
         if on_host(kernel):
             return f"// {kernel.name} runs on the host\n"

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from lazyml.ir.dtypes import Number
 from lazyml.runtime.device import Device
-from lazyml.runtime.host_steps import on_host
 from lazyml.runtime.memory import block_size, bytes_in_use
 from lazyml.runtime.progress import with_progress
 from lazyml.schedule.kernel import Kernel
@@ -24,7 +23,7 @@ _numbers = itertools.count()
 def _printed(kernel: Kernel, device: Device) -> tuple[str, LaunchSize | None]:
     from lazyml.runtime.compiled import CompiledDevice  # the code generator is slow to import
 
-    if not isinstance(device, CompiledDevice) or on_host(kernel):
+    if not isinstance(device, CompiledDevice) or not device.compiles(kernel):
         return device.source(kernel), None
     program = device.lower(kernel)
     return device.text_of(program), LaunchSize(program.grid, program.workgroup_size)

@@ -2,7 +2,7 @@
 than their operands. Radix passes, short Fourier transforms and small factorisations are routines.
 
 A routine works on the last axes of its operands. All operands and results begin with the same batch
-axes, of any number, so `vmap` needs no rule for each. It has no gradient of its own.
+axes, of any number, so `vmap` needs no rule for each. Only `Fourier` has a gradient rule.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ from lazyml.ops.conversion import cast
 from lazyml.ops.elementwise import where
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.building import apply, constant
+from lazyml.tensor.index_checks import new_value_check
 from lazyml.tensor.tensor import Tensor
 
 
@@ -24,3 +25,8 @@ def unless(failed: Tensor, check: Tensor | None, x: Tensor) -> Tensor:
     zero = apply(Op.ELEMENTWISE, operands, index.shape, dtypes.int32, "check_index")
     passed = reshaped(index == zero, (*index.shape, *(1,) * (x.ndim - index.ndim)))
     return where(passed, x, constant(0, x.dtype, x.device))
+
+
+def required(x: Tensor, holds: Tensor, problem: str) -> Tensor:
+    """`x`, which raises `ValueError` at a read unless `holds`, which has its first axes or none."""
+    return unless(~holds, new_value_check(problem, ValueError, x.device), x)

@@ -11,13 +11,13 @@ import numpy as np
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.ops.arguments import ShapeLike, as_shape
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, asarray, cast, common_device
 from lazyml.ops.creation import arange, ones, zeros
 from lazyml.ops.elementwise import clip, where
 from lazyml.ops.indexing import nonzero
 from lazyml.ops.joining import stack
 from lazyml.ops.operands import integers, lying_along
-from lazyml.ops.requirements import required
 from lazyml.ops.tiling import broadcast_arrays
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike

@@ -8,6 +8,7 @@ import numpy as np
 
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike
+from lazyml.ops.checks import required
 from lazyml.ops.complex_numbers import conj, real
 from lazyml.ops.conversion import TensorLike, as_tensors, asarray, cast, common_device
 from lazyml.ops.creation import ones
@@ -16,7 +17,6 @@ from lazyml.ops.joining import concat
 from lazyml.ops.matrices import diagonal
 from lazyml.ops.movement import squeeze
 from lazyml.ops.operands import widened
-from lazyml.ops.requirements import required
 from lazyml.ops.tiling import atleast_2d
 from lazyml.tensor.tensor import Tensor
 

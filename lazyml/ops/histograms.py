@@ -16,6 +16,7 @@ import numpy as np
 from lazyml.ir import dtypes
 from lazyml.ops import reduction
 from lazyml.ops.arguments import is_sequence
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, asarray, cast, common_device
 from lazyml.ops.creation import ones, zeros
 from lazyml.ops.elementwise import ceil, floor, where
@@ -24,7 +25,6 @@ from lazyml.ops.joining import unstack
 from lazyml.ops.movement import flatten, flip, reshape
 from lazyml.ops.operands import alike, inexact, lying_along, require_real
 from lazyml.ops.quantiles import quantile
-from lazyml.ops.requirements import required
 from lazyml.ops.searching import searchsorted
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor

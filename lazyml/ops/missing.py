@@ -10,11 +10,11 @@ from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike, as_dtype
 from lazyml.ops import quantiles, reduction
 from lazyml.ops.arguments import Axes
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensor_for, cast
 from lazyml.ops.elementwise import abs, isnan, where
 from lazyml.ops.indexing import take_along_axis
 from lazyml.ops.operands import inexact, widened
-from lazyml.ops.requirements import required
 from lazyml.tensor.tensor import Tensor
 
 

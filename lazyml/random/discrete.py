@@ -11,9 +11,9 @@ import numpy as np
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, as_dtype
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, cast
 from lazyml.ops.operands import integers
-from lazyml.ops.requirements import required
 from lazyml.random.counts import binomial_counts, hypergeometric_counts, poisson_counts
 from lazyml.random.draws import (
     NOT_NEGATIVE,

@@ -14,10 +14,10 @@ from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType, DTypeLike, as_dtype
 from lazyml.ir.views import Shape
 from lazyml.ops.arguments import ShapeLike, as_shape, broadcast_shapes
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, cast, common_device
 from lazyml.ops.creation import iota
 from lazyml.ops.float_functions import series
-from lazyml.ops.requirements import required
 from lazyml.random.streams import Stream
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import DeviceLike, get_device

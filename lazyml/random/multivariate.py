@@ -10,8 +10,8 @@ import numpy as np
 
 from lazyml import linalg, ops
 from lazyml.ir.sizes import power_of_two_above
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, common_device
-from lazyml.ops.requirements import required
 from lazyml.random.counts import binomial_counts, hypergeometric_counts
 from lazyml.random.discrete import count_parameter
 from lazyml.random.draws import NOT_NEGATIVE, PROBABILITY, Draw, Home, Kind, Size, Source, obeying

@@ -9,10 +9,10 @@ import numpy as np
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.ops.arguments import as_axis, as_shape, broadcasts_to
+from lazyml.ops.checks import required
 from lazyml.ops.conversion import TensorLike, cast
 from lazyml.ops.creation import as_positions
 from lazyml.ops.reduction import scan
-from lazyml.ops.requirements import required
 from lazyml.random.continuous import Continuous
 from lazyml.random.discrete import Discrete
 from lazyml.random.draws import Draw, Home, Size

@@ -28,6 +28,8 @@ from lazyml.tensor.tensor import Tensor
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 #: Models are ordinary lazyml programs, so their lines are worth showing.
 _MODELS = os.path.join(_PACKAGE, "models")
+#: The modules whose public functions are methods.
+_CALLED_BY_METHOD = ("lazyml.random.", "lazyml.ops.ufunc_methods")
 
 
 class _InternalFiles(dict[str, bool]):
@@ -54,7 +56,9 @@ def user_call() -> tuple[str | None, CodeType, int]:
     """The public function of lazyml that the user has called, and the code and offset of that."""
     name, frame = None, sys._getframe(2)
     while _internal[(code := frame.f_code).co_filename] and frame.f_back:
-        if code.co_name in frame.f_globals and code.co_name[0] != "_":
+        names = frame.f_globals
+        is_called = code.co_name in names or names["__name__"].startswith(_CALLED_BY_METHOD)
+        if is_called and code.co_name[0] not in "_<":
             name = code.co_name
         frame = frame.f_back
     return name, code, frame.f_lasti

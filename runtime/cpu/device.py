@@ -94,10 +94,12 @@ class CpuDevice(CompiledDevice):
     def _clear_faults(self) -> None:
         self._fault_table[:], self._interpreter.faults = 0, set()
 
+    def compiles(self, kernel: Kernel) -> bool:
+        is_own = self.capabilities.processor is not None  # and not part of a plan for a GPU
+        return is_own and super().compiles(kernel) and not _is_left_to_numpy(kernel)
+
     def source(self, kernel: Kernel) -> str:
-        if _is_left_to_numpy(kernel) or not self.capabilities.processor:  # as in a plan for a GPU
-            return format_graph(kernel.outputs)
-        return super().source(kernel)
+        return super().source(kernel) if self.compiles(kernel) else format_graph(kernel.outputs)
 
     def print(self, program: Program) -> str:
         return print_llvm(program)

@@ -230,6 +230,13 @@ def test_each_kernel_of_a_training_step_passes_the_check(cpu, monkeypatch):
     assert "attention" in str(profile)
 
 
+def test_the_viewer_shows_compiled_kernels_beside_those_that_numpy_runs(cpu, tmp_path):
+    x = lm.random.rand(4, 8).realize()
+    lm.visualize(lm.fft.fft(lm.sort(x * 2)).real + 1, path=tmp_path / "plan.html")
+    page = (tmp_path / "plan.html").read_text(encoding="utf-8")
+    assert "@kernel" in page and "fourier" in page.lower()
+
+
 def test_a_plan_for_a_gpu_can_be_shown_from_the_cpu(cpu):
     x = lm.ones((64, 64)).realize()
     (kernel,) = lm.schedule(x @ x, capabilities=type(cpu.capabilities)()).kernels
