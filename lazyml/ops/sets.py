@@ -149,10 +149,11 @@ def unique(
         [[1, 3], [1, 2]]
     """
     x = as_tensor(x)
-    along = (flatten(x), 0, equal_nan) if axis is None else (x, as_axis(axis, x.ndim), False)
-    if not (return_index or return_inverse or return_counts):
-        return _distinct_slices(*along, values_only=True)
-    found = _distinct_slices(*along)
+    rows, along = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    values_only = not (return_index or return_inverse or return_counts)
+    found = _distinct_slices(rows, along, equal_nan and axis is None, values_only)
+    if values_only:
+        return found
     if axis is None:
         found = found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
     wanted = (True, return_index, return_inverse, return_counts)

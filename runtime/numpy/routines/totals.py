@@ -22,7 +22,7 @@ def accumulate(how: Accumulate, x: Array, before: Array | None = None) -> list[A
 def compact(how: Compact, flags: Array, *ends: Array) -> list[Array]:
     result, counts = np.zeros(flags.shape, np.int32), np.empty(flags.shape[:-1], np.int32)
     for row in np.ndindex(*counts.shape):
-        (positions,) = flags[row].nonzero()
+        positions = np.flatnonzero(flags[row])
         result[row][: positions.size], counts[row] = positions, positions.size
     return [result, counts]
 
