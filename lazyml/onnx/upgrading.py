@@ -49,9 +49,11 @@ def upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     except (RuntimeError, version_converter.ConvertError) as error:
         reason = " ".join(str(error).rpartition("` failed: ")[2].split())
         raise UnsupportedError(f"opset {opset}, as onnx cannot convert it: {reason}") from None
-    # The converter has Resize round down. Before opset 11, it rounded up where it shrank an axis.
+    # An old Resize rounded up where it shrank an axis. Older converters lose its coordinates too.
+    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
     for node in all_nodes(result.graph):
-        for attribute in node.attribute:
-            if (node.op_type, attribute.name) == ("Resize", "nearest_mode"):
-                attribute.CopyFrom(helper.make_attribute("nearest_mode", "simple"))
+        if node.op_type == "Resize":
+            kept = [attribute for attribute in node.attribute if attribute.name not in old]
+            del node.attribute[:]
+            node.attribute.extend([*kept, *(helper.make_attribute(*pair) for pair in old.items())])
     return result

@@ -14,6 +14,7 @@ from lazyml.schedule.rewrites.formats import wide_dtype
 
 _MOVES = frozenset(
     {Op.VIEW, Op.CONCAT, Op.GATHER, Op.UPDATE, Op.BOUNDARY, Op.HOST, Op.COMPOSITE, Op.RESULT}
+    | {Op.SORT}
 )
 _PRODUCTS = frozenset({Op.MATMUL, Op.CONV, Op.CONV_INPUT_GRAD, Op.CONV_WEIGHT_GRAD})
 _ON_BITS = frozenset({"cast", "bitcast", "where", "complex", "real", "imag"})

@@ -227,8 +227,8 @@ def _addresses(
 
 def _scatter(how: Addressing, base: Array, values: Array, indices: Sequence[Array]) -> Array:
     addresses = _addresses(how, values.shape, indices)
-    if how.combine == "store":
-        base[addresses] = values
+    if how.combine in ("set", "store"):
+        base[addresses] = values  # NumPy assigns in order
     else:
         getattr(np, how.combine).at(base, addresses, values)
     return base

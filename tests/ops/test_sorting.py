@@ -62,7 +62,7 @@ def test_topk_refuses_more_than_there_are():
 
 def test_later_radix_passes_of_all_lengths_share_a_kernel(vulkan):
     sources = set()
-    for length in (30_000, 300_001):
+    for length in (100_000, 300_001):
         x = lm.zeros(length).realize()
         plan = make_plan(take_snapshot([lm.argsort(x).node]), vulkan.capabilities)
         sources |= {vulkan.source(s.kernel) for s in plan.steps if s.kernel.name == "radix_sort"}

@@ -51,9 +51,9 @@ _LEAN = {
 }
 #: For eight-byte numbers, of which a thread holds half as many.
 _WIDE = {
-    Tiling(128, 128, 8, 8, 8): 1.0,
-    Tiling(128, 64, 8, 8, 8): 0.95,
-    Tiling(64, 64, 16, 8, 4): 0.8,
+    Tiling(64, 64, 16, 8, 4): 1.0,
+    Tiling(128, 128, 8, 8, 8, unroll=2): 0.99,
+    Tiling(128, 64, 8, 8, 8): 0.98,
 }
 _OTHER_TILINGS = [
     Tiling(128, 128, 8, 16, 8),

@@ -21,7 +21,7 @@ def accumulate(how: Accumulate, x: Array, before: Array | None = None) -> list[A
 
 def compact(how: Compact, flags: Array, *ends: Array) -> list[Array]:
     result, counts = np.zeros(flags.shape, np.int32), np.empty(flags.shape[:-1], np.int32)
-    for row in np.ndindex(*counts.shape):
+    for row in np.ndindex(counts.shape):
         positions = np.flatnonzero(flags[row])
         result[row][: positions.size], counts[row] = positions, positions.size
     return [result, counts]
@@ -30,6 +30,6 @@ def compact(how: Compact, flags: Array, *ends: Array) -> list[Array]:
 def tally(how: Tally, bins: Array, weights: Array) -> list[Array]:
     *batch, length = bins.shape
     result = np.zeros((*batch, ceil_div(length, how.block), how.bins), np.int32)
-    *rows, columns = np.indices(bins.shape, sparse=True)
+    *rows, columns = np.ix_(*map(np.arange, bins.shape))
     np.add.at(result, (*rows, columns // how.block, bins), weights)
     return [result]
