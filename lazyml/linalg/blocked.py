@@ -5,6 +5,7 @@ Nearly all the arithmetic is in the products. None of this has gradients, or che
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lazyml.ir import factors
@@ -34,8 +35,10 @@ from lazyml.ops.movement import contiguous, flatten
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.tensor import Tensor
 
-#: A thread keeps one row of a triangle's or of Cholesky's panel, so these can be wider than others.
+#: The columns of Cholesky's panel, whose threads keep one row each, and of a CPU's triangle.
 _WIDE_PANEL = 64
+#: The panels that one of Cholesky's products updates. More would waste work above the diagonal.
+_WIDEST_UPDATE = 16
 
 
 def _width(a: Tensor, widest: int = 32) -> int:
@@ -63,15 +66,22 @@ def substitute(t: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tensor:
     return above(*[early, late][::step])
 
 
-def cholesky(a: Tensor) -> Tensor:
-    """The first columns of the lower factor, from as many columns of the matrix."""
+def cholesky(a: Tensor, earlier: Sequence[Tensor] = ()) -> Tensor:
+    """The first columns of the lower factor, from as many columns of the matrix.
+
+    `earlier` are the columns to their left that have yet to be subtracted.
+    """
     width, count = _width(a, _WIDE_PANEL), a.shape[-1]
+    if count <= _WIDEST_UPDATE * width:
+        for left in earlier:
+            a = a - left @ adjoint(rows(left, 0, count))
+        earlier = ()
     if count <= width:
         return run(factors.CholeskyPanel, a)[0]
     half = _half(count, width)
-    left = cholesky(columns(a, 0, half))
-    rest = columns(rows(a, half), half) - rows(left, half) @ adjoint(rows(left, half, count))
-    return beside(left, padded(cholesky(rest), top=half))
+    left = cholesky(columns(a, 0, half), earlier)
+    right = cholesky(columns(rows(a, half), half), [rows(x, half) for x in (*earlier, left)])
+    return beside(left, padded(right, top=half))
 
 
 def _without_zeros(upper: Tensor, pivot: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def test_a_triangular_solve_reads_one_triangle(lower, trans, unit):
     close(linalg.solve_triangular(a, b, trans, lower, unit), wanted)
 
 
-@each_square
+@pytest.mark.parametrize(("shape", "dtype"), [*SQUARES, ((137,), np.complex128)])
 def test_cholesky_reads_one_triangle(shape, dtype):
     a = positive(*shape, dtype=dtype)
     wanted, lower = np.linalg.cholesky(a), np.tri(shape[-1], dtype=bool)

@@ -23,6 +23,9 @@ from lazyml.ir import dtypes, factors
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import ceil_div, power_of_two_above, round_up
 
+#: After this many steps, Cholesky's finished columns leave the rotation, which shortens the rest.
+_STAGE = 16
+
 
 class _Panel(Matrices):
     """A panel whose rows are dealt out among one team."""
@@ -118,26 +121,29 @@ def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
     pieces = ceil_div(panel.rows - width, size - width) if size > width else 1
     piece, member = panel.launch(size, threads // size, pieces), panel.member
     number = select(member < width, member, member + piece * (size - width))
-    row, column = panel.local("row", width), panel.local("column", pitch := round_up(width, 4))
+    row, finished = panel.local("row", width), panel.local("finished", width)
     panel.load_row(number, row)
+    pitch = round_up(width, 4)
     sets = panel.shared("columns", 2 * (threads // size) * pitch, lanes=4)
     pivot = builder.variable("pivot", panel.zero.real)
 
-    with builder.loop(width, "step") as step:
-        shared = sets.after((panel.team * 2 + (step & 1)) * pitch)
-        own = row[0].where(member >= step)
-        with builder.when(member < width):  # rotated as the rows are, so finished columns get 0
-            shared[select(member >= step, member, member + width) - step] = own.conjugate()
-        builder.barrier()
-        with builder.loop(ceil_div(width * panel.parts, 4), unroll=True) as at:
-            vector = builder.load(sets.memory, builder.coerce(shared.start) // 4 + at, 4)
-            for lane in range(4):
-                builder.store(column.memory, at * 4 + lane, builder.lane(vector, lane))
-        factor = -own / column[0].real
-        builder.store(pivot, None, select(member.equals(step), own.real, builder.load(pivot)))
-        with builder.loop(width - 1, unroll=True) as at:
-            row[at] = row[at + 1].plus_product(factor, column[at + 1])
-        row[width - 1] = own
+    for first in range(0, width, _STAGE):
+        live, steps = width - first, min(_STAGE, width - first)
+        with builder.loop(steps, "step") as count:
+            step = count + first
+            shared = sets.after((panel.team * 2 + (step & 1)) * pitch)
+            own = row[0].where(member >= step)
+            with builder.when(member - first < live):  # rotated too, so finished columns get 0
+                shared[select(member >= step, member, member + live) - step] = own.conjugate()
+            builder.barrier()
+            column = _in_vectors(panel, shared, live)
+            factor = -own / column[0].real
+            builder.store(pivot, None, select(member.equals(step), own.real, builder.load(pivot)))
+            with builder.loop(live - 1, unroll=True) as at:
+                row[at] = row[at + 1].plus_product(factor, column[at + 1])
+            row[live - 1] = own
+        with builder.loop(steps, unroll=True) as at:
+            finished[at + first] = row[at + (live - steps)]
 
     root = select(builder.load(pivot) > 0, sqrt(builder.load(pivot)), math.nan)
     scales = builder.shared("scales", panel.dtype, threads // size * width)
@@ -145,11 +151,21 @@ def cholesky_panel(builder: KernelBuilder, node: Node) -> None:
         builder.store(scales, panel.team * width + member, divide(like(root, 1), root))
     builder.barrier()
     with builder.loop(width, unroll=True) as at:
-        scaled = row[at] * builder.load(scales, panel.team * width + at)
-        row[at] = scaled.where(member.differs(at), root)
+        scaled = finished[at] * builder.load(scales, panel.team * width + at)
+        finished[at] = scaled.where(member.differs(at), root)
     is_own = (member >= width) | piece.equals(0) if pieces > 1 else None
     with builder.when(number < builder.size(panel.rows), is_own):
-        panel.store_row(0, number, row)
+        panel.store_row(0, number, finished)
+
+
+def _in_vectors(panel: Matrices, shared: Entries, count: int) -> Entries:
+    """A thread's copy of some shared entries, which start at a multiple of 4."""
+    builder, copy = panel.builder, panel.local("column", round_up(count, 4))
+    with builder.loop(ceil_div(count * panel.parts, 4), unroll=True) as at:
+        vector = builder.load(shared.memory, builder.coerce(shared.start) // 4 + at, 4)
+        for lane in range(4):
+            builder.store(copy.memory, at * 4 + lane, builder.lane(vector, lane))
+    return copy
 
 
 def householder_panel(builder: KernelBuilder, node: Node) -> None:
