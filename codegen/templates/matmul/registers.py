@@ -51,9 +51,8 @@ _LEAN = {
 }
 #: For eight-byte numbers, of which a thread holds half as many.
 _WIDE = {
-    Tiling(64, 64, 16, 8, 4): 1.0,
-    Tiling(128, 128, 8, 8, 8, unroll=2): 0.99,
-    Tiling(128, 64, 8, 8, 8): 0.98,
+    Tiling(128, 128, 8, 8, 4, unroll=2): 1.0,
+    Tiling(64, 64, 16, 8, 4, unroll=2): 0.96,
 }
 _OTHER_TILINGS = [
     Tiling(128, 128, 8, 16, 8),
