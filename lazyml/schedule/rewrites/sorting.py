@@ -113,7 +113,8 @@ def _sorted(packed: Node, fields: list[tuple[int, int]], capabilities: Capabilit
         return packed
     if length <= short_row(capabilities) or not capabilities.is_gpu:
         return SortRows()(packed)[0]
-    digit, each = 8 if capabilities.max_shared_bytes >= 8192 else 4, 15
+    digit = 8 if capabilities.max_shared_bytes >= 8192 else 4
+    each = next((n for n in (15, 9) if capabilities.holds(8 * n + 32, 256)), 3)
     # Beside its keys, a thread has counters, and the workgroup a table of digits and its scans.
     room = (capabilities.max_shared_bytes - (4 << digit) - 256) // (8 * each + 40)
     limit = 64 if capabilities.emulated else capabilities.max_workgroup_size
