@@ -24,20 +24,22 @@ class SlogdetResult(NamedTuple):
 class _Determinant(Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor) -> Tensor:
-        ctx.save_for_backward(a)
-        return methods.determinant(a)[0]
+        determinant = methods.determinant(a)[0]
+        ctx.save_for_backward(a, determinant == 0)
+        return determinant
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return per_matrix(gradient) * _Adjugate.apply(adjoint(*ctx.saved_tensors))
+        a, is_singular = ctx.saved_tensors
+        return per_matrix(gradient) * _Adjugate.apply(adjoint(a), is_singular)
 
 
 class _Adjugate(Function):
     """The derivative of a determinant, even of a singular matrix. Its own needs an inverse."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor) -> Tensor:
-        adjugate = methods.adjugate(a)
+    def forward(ctx: Any, a: Tensor, is_singular: Tensor) -> Tensor:
+        adjugate = methods.adjugate(a, is_singular)
         ctx.save_for_backward(a, adjugate)
         return adjugate
 

@@ -29,9 +29,22 @@ from lazyml.linalg.running import run
 from lazyml.ops import reduction
 from lazyml.ops.checks import unless
 from lazyml.ops.complex_numbers import real
-from lazyml.ops.conversion import expand
+from lazyml.ops.conversion import cast, expand
+from lazyml.ops.creation import iota
 from lazyml.ops.data_types import finfo
-from lazyml.ops.elementwise import clip, exp, exp2, floor, isfinite, isnan, log, log2, sign, where
+from lazyml.ops.elementwise import (
+    clip,
+    exp,
+    exp2,
+    floor,
+    isfinite,
+    isnan,
+    log,
+    log2,
+    sign,
+    sin,
+    where,
+)
 from lazyml.tensor.tensor import Tensor
 
 
@@ -83,16 +96,20 @@ def determinant(a: Tensor) -> list[Tensor]:
 
 
 @composite
-def adjugate(a: Tensor) -> Tensor:
+def adjugate(a: Tensor, is_singular: Tensor) -> Tensor:
     """The determinant times the inverse, which a singular matrix has too.
 
-    The errors of the two cancel if they come from one factorisation, however small a pivot is.
+    The errors of the two cancel if they come from one factorisation, however small a pivot is. But
+    several small pivots can make the inverse overflow, so a singular matrix gets noise the size of
+    its rounding errors. That leaves it only one for each rank that it lacks.
     """
     if not _by_panels(a):
         return run(factors.Adjugate, a)[0]
     limits = finfo(a.dtype)
     small = clip(_largest(a), math.sqrt(limits.smallest_normal)) * limits.eps
-    system = blocked.eliminate(a, identity(a, *a.shape[-2:])).without_zeros(small)
+    rows, columns = (cast(iota(a.shape[-2:], axis, a.device), small.dtype) for axis in (0, 1))
+    noise = sin((rows + 1) * (columns + 2)) * per_matrix(where(is_singular, small, 0))
+    system = blocked.eliminate(a + noise, identity(a, *a.shape[-2:])).without_zeros(small)
     return per_matrix(_determinant(system)[0]) * system.solution()
 
 

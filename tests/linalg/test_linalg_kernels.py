@@ -122,3 +122,12 @@ def test_under_the_lowest_limits():
         assert_factors((2, 37), np.float32)
         assert_reflects((67, 13), np.float32)
         assert_hard(5, np.float32)
+
+
+def test_a_nilpotent_matrixs_determinant_has_its_cofactors_as_gradient(device):
+    a = np.stack([np.eye(7, k=1), np.eye(7, k=2), np.diag(np.arange(7.0)), 2 * np.eye(7)])
+    wanted = np.zeros_like(a)
+    wanted[0, 6, 0], wanted[2, 0, 0], wanted[3] = 1, 720, 64 * np.eye(7)
+    found = lm.grad(lambda a: linalg.det(a).sum())(lm.asarray(a, lm.float32))
+    for matrix, cofactors in zip(found.numpy(), wanted, strict=True):
+        np.testing.assert_allclose(matrix, cofactors, atol=1e-5 * max(1, cofactors.max()))

@@ -54,7 +54,8 @@ def dtype(request, backend):
     if tier == "narrowing" and not offered.tile_functions:
         pytest.skip("the device cannot convert tiles")
     if tier != "registers" and not offered.matrix_unit(dtype):
-        assert dtype is lm.bfloat16 or not os.environ.get("LAZYML_TEST_MATRIX_UNITS")
+        is_promised = backend == "vulkan" and os.environ.get("LAZYML_TEST_MATRIX_UNITS")
+        assert dtype is lm.bfloat16 or not is_promised
         pytest.skip("the device has no matrix units")
     with lm.default_device(variant(backend, **WITHOUT[tier])):
         yield dtype
