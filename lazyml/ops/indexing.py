@@ -217,8 +217,9 @@ def _slice(x: Tensor, runs: Sequence[range]) -> Tensor:
         low, step = min(run[0], run[-1]) if run else 0, run.step if len(run) > 1 else 1
         # An aligned start on the last axis is worth a variant of its own, for vector loads.
         granule = 8 if axis == x.ndim - 1 and low % 8 == 0 and len(run) % 4 == 0 else 1
-        spans.append(Span(0, step, len(run), granule if low else 0))
-        if low:
+        is_passed = 0 < low <= dtypes.int32.highest  # only the host has tensors that go further
+        spans.append(Span(0, step, len(run), granule) if is_passed else Span(low, step, len(run)))
+        if is_passed:
             offsets.append(scalar(low // granule, dtypes.int32, x.device))
     if all(span == (0, 1, extent, 0) for span, extent in zip(spans, x.shape, strict=True)):
         return x

@@ -12,7 +12,9 @@ USUAL = [name for name, chip in CHIPS.items() if chip.is_usual]
 #: A model's shapes cannot be cut one by one, and nor can the pieces in which blocks are repacked.
 NAMES = [name for name in WORKLOADS if not name.startswith(("gpt2", "repack"))]
 #: To save time: each step of these formats' decoding is also one of another format's.
-NAMES = [name for name in NAMES if "Q3_K" not in name and "IQ4_NL" not in name]
+NAMES = [name for name in NAMES if not any(x in name for x in ("Q3_K", "IQ4_NL", "Q5_F"))]
+#: Their vectors' signs are free, or their products depend on the shape. `tests/linalg` has them.
+NAMES = [name for name in NAMES if not name.startswith(("svd", "eigh", "qr", "inverse-64"))]
 SHARES = 12
 
 

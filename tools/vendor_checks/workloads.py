@@ -186,7 +186,7 @@ def _fourier(
 
 def _factored(dtype: DType, function: Callable[..., Any], *shape: int) -> Tensors:
     with lm.no_grad():
-        found = function(_given(dtype, *shape) + lm.eye(*shape[-2:], dtype=dtype))
+        found = function(_given(dtype, *shape) + shape[-1] * lm.eye(*shape[-2:], dtype=dtype))
     return found if isinstance(found, tuple) else [found]
 
 

@@ -41,7 +41,6 @@ def test_long_rows_are_sorted_stably(device, rng, shape, dtype):
     [
         ((3, 20_011), 50),
         ((1, 5000), 1),
-        pytest.param((1024, 1025), 5, marks=pytest.mark.slow),
         pytest.param((2, 3000), 256, marks=pytest.mark.slow),
         pytest.param((80_001,), 300, marks=pytest.mark.slow),
     ],
@@ -51,6 +50,12 @@ def test_the_first_few_are_those_of_a_stable_sort(device, rng, shape, count):
     x[..., -1] = x.max()  # beside the padding
     wanted = np.argsort(-x, kind="stable")[..., :count]
     np.testing.assert_array_equal(lm.topk(x, count).indices.numpy(), wanted)
+
+
+def test_many_short_rows_are_narrowed_down_too(rng):
+    x = rng.integers(0, 300, (1100, 1000)).astype(np.float32)
+    wanted = np.argsort(-x, kind="stable")[:, :5]
+    np.testing.assert_array_equal(lm.topk(x, 5).indices.numpy(), wanted)
 
 
 def test_selection_among_keys_that_equal_the_padding(device):
