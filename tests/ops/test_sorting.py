@@ -73,10 +73,10 @@ def test_later_radix_passes_of_all_lengths_share_a_kernel(vulkan):
 def test_sorted_values_keep_their_bits(device, rng, dtype):
     bits = rng.integers(0, 2 if dtype == "bool" else 256, 300 * np.dtype(dtype).itemsize, np.uint8)
     x = bits.view(dtype)
-    if dtype == "float16":  # registers hold it as float32, which need not keep a NaN's payload
-        x[np.isnan(x)] = 1
     if x.dtype.kind == "f":
         x[:6] = 0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf
+    if dtype == "float16":  # registers hold it as float32, which need not keep a NaN's payload
+        x[np.isnan(x)] = 1
     for descending in (False, True):
         order = lm.argsort(x, descending=descending).numpy()
         assert lm.sort(x, descending=descending).numpy().tobytes() == x[order].tobytes()
