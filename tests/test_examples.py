@@ -50,7 +50,7 @@ def test_the_search_finds_a_line_that_shares_no_word_with_the_question(example):
 def test_a_small_gpt_learns_a_text(example, tmp_path):
     (tmp_path / "text").write_text("the tide comes in and the tide goes out. " * 30)
     sizes = "--steps 60 --batch 4 --length 32 --layers 1 --heads 1 --save weights".split()
-    assert float(example("train_gpt", "text", *sizes).split()[1]) < 2
+    assert float(example("train_gpt", "text", *sizes, backend="cpu").split()[1]) < 2
     assert any(name.endswith("wte.weight") for name in lm.load(tmp_path / "weights"))
 
 

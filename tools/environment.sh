@@ -58,5 +58,7 @@ run_pytest() {
   export VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
   # There is a worker per core, so each keeps to one thread.
   export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 LP_NUM_THREADS=1 POCL_MAX_PTHREAD_COUNT=1
+  # The software driver would spend longer in LLVM's optimiser than in the kernels. Empty turns it on.
+  export GALLIVM_PERF=${GALLIVM_PERF-nopt}
   exec pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal "$@"
 }
