@@ -114,9 +114,10 @@ def test_more_threads_than_cores_run_every_workgroup_once():
     assert np.unique(x.numpy()).tolist() == [3000]
 
 
-def test_ctrl_c_stops_a_long_kernel_partway_and_it_can_run_again(cpu, interruptible, monkeypatch):
+def test_ctrl_c_stops_a_long_kernel_partway_and_it_can_run_again(interruptible, monkeypatch):
+    cpu = open_cpu(2)  # more cores would share the kernel in fewer calls
     monkeypatch.setattr("lazyml.runtime.cpu.jobs._CALL_SECONDS", 1e-5)
-    x, run, calls = lm.ones((701, 701)).realize(), cpu._workers._run, []
+    x, run, calls = lm.ones((701, 701), device=cpu).realize(), cpu._workers._run, []
 
     def interrupted(*jobs):
         calls.append(run(*jobs))

@@ -205,19 +205,14 @@ class _MatrixVector:
     def _accumulate_blocks(self, step: _Step, sums: dict[Node, Memory]) -> None:
         builder, vector = self.builder, self._vector(ZERO, step)
         with builder.when(step.exists):
-            zero = builder.zero_after(self._awaited(step)).bitcast(dtypes.float32)
+            runs = itertools.product(self.blocks.values(), self._lines())
+            words = [word for blocks, line in runs for word in blocks.awaited(line, step.first)]
+            zero = builder.zero_after(words).bitcast(dtypes.float32)
             for node, array in sums.items():
                 for slot, line in enumerate(self._lines()):
                     total = builder.load(array, slot)
                     total = self.blocks[node].add_products(total, line, step.first, vector, zero)
                     builder.store(array, slot, total)
-
-    def _awaited(self, step: _Step) -> list[Value]:
-        """The words of several lines, unless a folded norm has already waited for memory."""
-        if self.reductions or self.tiling.lines == 1:
-            return []
-        runs = itertools.product(self.blocks.values(), self._lines())
-        return [word for blocks, line in runs for word in blocks.awaited(line, step.first)]
 
     def _accumulate(self, step: _Step, sums: dict[Node, Memory]) -> None:
         builder, lines = self.builder, self.tiling.lines
