@@ -48,7 +48,7 @@ class _Adjugate(Function):
         a, adjugate = ctx.saved_tensors
         inverse = adjoint(Inverse.apply(a, singular_check(a)))
         weight = reduction.sum(gradient * conj(adjugate), (-2, -1), keepdims=True)
-        return weight * inverse - inverse @ gradient @ adjoint(adjugate)
+        return weight * inverse - inverse @ gradient @ adjoint(adjugate), None
 
 
 class _LogDeterminant(Function):

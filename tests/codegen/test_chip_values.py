@@ -14,7 +14,8 @@ NAMES = [name for name in WORKLOADS if not name.startswith(("gpt2", "repack"))]
 #: To save time: each step of these formats' decoding is also one of another format's.
 NAMES = [name for name in NAMES if not any(x in name for x in ("Q3_K", "IQ4_NL", "Q5_F"))]
 #: Their vectors' signs are free, or their products depend on the shape. `tests/linalg` has them.
-NAMES = [name for name in NAMES if not name.startswith(("svd", "eigh", "qr", "inverse-64"))]
+FACTORED = ("svd", "eigh", "qr", "cholesky", "inverse-64")
+NAMES = [name for name in NAMES if not name.startswith(FACTORED)]
 SHARES = 12
 
 
