@@ -122,6 +122,11 @@ def select_along(x: Tensor, index: Tensor, axis: int) -> Selection:
     return Selection(axes, indices, shape)
 
 
+def taken(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    """`take`, for positions that are known to be in range."""
+    return gather(x, select(x, {axis: cast(positions, dtypes.int32)}, axis))
+
+
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
     """The elements at `indices` along an axis; with no axis, of the flattened tensor."""
     x = as_tensor(x, common_device(x, indices))

@@ -9,7 +9,7 @@ from lazyml.ops.arguments import Axes
 from lazyml.ops.conversion import TensorLike, as_tensor, asarray, cast, common_device
 from lazyml.ops.creation import as_positions, zeros
 from lazyml.ops.elementwise import isnan, minimum, where
-from lazyml.ops.indexing import gather, nonzero, select, take
+from lazyml.ops.indexing import nonzero, take, taken
 from lazyml.ops.joining import stack
 from lazyml.ops.movement import flatten, reshape
 from lazyml.ops.promotion import prepare, promoted_dtype
@@ -22,10 +22,6 @@ def _alike(first: TensorLike, second: TensorLike) -> tuple[Tensor, Tensor]:
     values = prepare((first, second))
     dtype, device = promoted_dtype(*values), common_device(*values)
     return asarray(values[0], dtype, device=device), asarray(values[1], dtype, device=device)
-
-
-def _at(line: Tensor, positions: Tensor) -> Tensor:
-    return gather(line, select(line, {0: cast(positions, dtypes.int32)}, 0))
 
 
 def searchsorted(
@@ -52,7 +48,7 @@ def searchsorted(
     for bit in reversed(range(length.bit_length())):
         further, passes = minimum(found + (1 << bit), length), None
         for keys, sought in reversed(pairs):
-            key = _at(keys, further - 1)
+            key = taken(keys, further - 1)
             if passes is None:
                 passes = key < sought if side == "left" else key <= sought
             else:
@@ -66,7 +62,7 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     wanted, pool = _alike(x1, x2)
     if pool.size:
         line = sort(pool, None)
-        nearest = _at(line, minimum(searchsorted(line, wanted), pool.size - 1))
+        nearest = taken(line, minimum(searchsorted(line, wanted), pool.size - 1))
         found = ~differ(nearest, wanted) & ~isnan(wanted)
     else:
         found = zeros(wanted.shape, dtypes.bool, device=wanted.device)

@@ -10,7 +10,7 @@ from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.creation import zeros
 from lazyml.ops.elementwise import isnan
-from lazyml.ops.indexing import gather, narrow, nonzero_int32, scatter, select
+from lazyml.ops.indexing import narrow, nonzero_int32, scatter, select, taken
 from lazyml.ops.movement import flatten, moveaxis, pad_constant, reshape
 from lazyml.ops.reduction import any, reduce, scan
 from lazyml.ops.sorting import argsort, differ, lexsort, sort
@@ -56,7 +56,7 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = 
     else:
         rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
         order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
-        ordered = _taken(rows, cast(order, dtypes.int32))
+        ordered = taken(rows, order)
     before, after = narrow(ordered, 0, 0, count - 1), narrow(ordered, 0, 1, count - 1)
     differs = differ(before, after)
     if not x.dtype.is_integer:
@@ -64,11 +64,11 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = 
     opens = pad_constant(differs if x.ndim == 1 else any(differs, axis=1), [(1, 0)], True)
     (starts,) = nonzero_int32(opens)
     if values_only and x.ndim == 1:
-        values = _taken(ordered, starts)
+        values = taken(ordered, starts)
         return values if least is None else cast(values, x.dtype) + least
     order = cast(argsort(rows) if x.ndim == 1 else order, dtypes.int32)
-    first = _taken(order, starts)
-    values = _taken(x, first, axis)
+    first = taken(order, starts)
+    values = taken(x, first, axis)
     if values_only:
         return values
     groups = scan(cast(opens, dtypes.int32), "add", 0) - 1
@@ -93,10 +93,6 @@ def _value_range(x: Tensor) -> list[int]:
     ends = [reduce(x, how, (0,)) for how in ("minimum", "maximum")]
     found: list[int] = apply(Op.CONCAT, ends, (2,), x.dtype, 0).tolist()
     return found
-
-
-def _taken(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
-    return gather(x, select(x, {axis: positions}, axis))
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:

@@ -33,11 +33,9 @@ def split_scan(node: Node, capabilities: Capabilities) -> Node:
 def _scan_rows(source: Node, combine: str, units: int) -> Node:
     """Reduce each block, scan those totals, and scan each block from the total before it."""
     rows, length = source.shape
-    if length <= (_LONGEST_BLOCK if rows >= 2 * units else 8 * _LEAST_BLOCK):
-        return Accumulate(length, combine)(source)[0]
     block, start = _block(source.size, 64 * units), identity(combine, source.dtype)
     count = ceil_div(length, block)
-    if count == 1:
+    if count == 1 or length <= (_LONGEST_BLOCK if rows >= 2 * units else 8 * _LEAST_BLOCK):
         return Accumulate(length, combine)(source)[0]
     # The last block's total is not needed, so all the others are whole.
     whole = build.reshape(build.narrow(source, 1, 0, (count - 1) * block), (rows, count - 1, block))
