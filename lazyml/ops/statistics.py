@@ -102,6 +102,8 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0) -
     highest = reduction.reduce(cast(x, dtypes.uint64), "maximum", (0,)).item() if x.size else -1
     if highest > dtypes.int64.highest or operator.index(minlength) < 0:
         raise ValueError("the values and the minlength of bincount must not be negative")
+    if highest >= dtypes.int32.highest:
+        raise OverflowError(f"bincount has fewer than 2**31 bins, so it cannot count {highest}")
     bins = expand(constant(0, values.dtype, x.device), (max(highest + 1, minlength),))
     totals = scatter(bins, Selection((None,), [cast(x, dtypes.int32)], x.shape), values, "add")
     return cast(totals, dtypes.int64) if weights is None else totals

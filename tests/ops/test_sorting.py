@@ -140,3 +140,8 @@ def test_complex_numbers_are_ordered_as_in_numpy(rng, dtype):
         wanted = np.unique(z, return_counts=True, equal_nan=equal_nan)
         np.testing.assert_array_equal(found[0].numpy(), wanted[0])
         np.testing.assert_array_equal(found[1].numpy(), wanted[1])
+
+
+def test_bincount_refuses_a_value_that_32_bits_would_put_in_another_bin():
+    with pytest.raises(OverflowError, match="bins"):
+        lm.bincount([2**32 + 1])
