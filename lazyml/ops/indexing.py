@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lazyml.errors import DeviceLimitError
 from lazyml.ir import dtypes, views
 from lazyml.ir.node import Addressing, Op
 from lazyml.ir.totals import Compact
@@ -168,8 +169,15 @@ def _flat(x: Tensor) -> Tensor:
     return reshaped(x, (x.size,))
 
 
+def require_positions(count: int) -> None:
+    """Refuse to number more elements than an int32 can. Only the host has tensors that large."""
+    if count > (most := dtypes.int32.highest):
+        raise DeviceLimitError(f"{count:,} elements cannot be numbered: the limit is {most:,}")
+
+
 def nonzero_int32(x: Tensor) -> list[Tensor]:
     """`nonzero` in int32. All that does not depend on their number runs before that is read."""
+    require_positions(x.size)
     if x.size:
         position, count = run_routine(Compact(), cast(_flat(x), dtypes.bool))
         realize(position, count)

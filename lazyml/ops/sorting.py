@@ -21,7 +21,7 @@ from lazyml.ops.complex_numbers import imag, real
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.creation import as_positions
 from lazyml.ops.elementwise import isnan
-from lazyml.ops.indexing import gather, select_along
+from lazyml.ops.indexing import gather, require_positions, select_along
 from lazyml.ops.movement import flatten, moveaxis
 from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
@@ -71,6 +71,7 @@ def _pick(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 
 
 def _sort(x: Tensor, axis: int, count: int, how: Order) -> Tensor:
+    require_positions(x.shape[axis])
     rows = x._snapshot() if axis == x.ndim - 1 else moveaxis(x._snapshot(), axis, -1)
     dtype = x.dtype if how.gives_values else dtypes.int32
     result = apply(Op.SORT, (rows,), (*rows.shape[:-1], count), dtype, how)

@@ -145,3 +145,9 @@ def test_complex_numbers_are_ordered_as_in_numpy(rng, dtype):
 def test_bincount_refuses_a_value_that_32_bits_would_put_in_another_bin():
     with pytest.raises(OverflowError, match="bins"):
         lm.bincount([2**32 + 1])
+
+
+@pytest.mark.parametrize("function", [lm.sort, lm.argsort, lm.nonzero, lambda x: x[x]])
+def test_more_positions_than_32_bits_hold_are_refused(function):
+    with pytest.raises(lm.DeviceLimitError, match="2,147,483,647"):
+        function(lm.zeros(2**31, lm.bool))
