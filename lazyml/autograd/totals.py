@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from lazyml.ir import build, dtypes
 from lazyml.ir.batching import Batched
 from lazyml.ir.node import Addressing, Node, Op
-from lazyml.schedule.rewrites.rewriter import open_composite
+from lazyml.schedule.rewrites.rewriter import CompositeOpener
 
 _LINEAR = ("add", "subtract", "negative", "cast", "conj", "real", "imag", "complex")
 
@@ -52,7 +52,7 @@ class Totals:
         """Inputs in which `node` is linear, if its sum can be made of theirs."""
         if not self._batched(node).is_mapped or not node.dtype.is_inexact:
             return ()
-        if (opened := open_composite(node)) is not node:
+        if (opened := CompositeOpener()(node)) is not node:
             return [opened]
         inputs, mapped = node.inputs, [self._batched(x).is_mapped for x in node.inputs]
         start = stop = 0

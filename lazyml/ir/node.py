@@ -237,12 +237,14 @@ _REDUCTION_WORDS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum
 def topological(roots: Iterable[Node], stop: Iterable[Node] = ()) -> list[Node]:
     """`roots` and all that they depend on, inputs first. The walk does not enter `stop`."""
     order: list[Node] = []
-    visited = set(stop)
+    visited: set[Node] = set()
+    # A large table is not copied, so that many short walks over one graph stay linear.
+    known = stop if isinstance(stop, dict | set) else set(stop)
     stack: list[tuple[Node | None, Any]] = [(None, iter(roots))]
     while stack:
         parent, remaining = stack[-1]
         for node in remaining:
-            if node not in visited:
+            if node not in visited and node not in known:
                 visited.add(node)
                 stack.append((node, iter(node.inputs)))
                 break

@@ -23,7 +23,7 @@ from lazyml.schedule.retention import decide_retention
 from lazyml.schedule.rewrites.complex import lower_complex
 from lazyml.schedule.rewrites.decompose import decompose
 from lazyml.schedule.rewrites.formats import accumulate_wide
-from lazyml.schedule.rewrites.rewriter import open_composite, rewrite
+from lazyml.schedule.rewrites.rewriter import CompositeOpener, rewrite
 from lazyml.schedule.rewrites.simplify import simplify, under_boundaries
 from lazyml.schedule.rewrites.splitting import split
 from lazyml.schedule.snapshot import Snapshot
@@ -39,7 +39,7 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
         for node, at in position.items()
         if node.op in (Op.BUFFER, Op.SCALAR)
     }
-    outputs = lower_complex(rewrite(retention.results, open_composite, leaves))
+    outputs = lower_complex(rewrite(retention.results, CompositeOpener(), leaves))
     if any(node.dtype.is_format for node in snapshot.nodes):
         outputs = rewrite(outputs, lambda node: accumulate_wide(node, capabilities))
     outputs = rewrite(outputs, lambda node: decompose(simplify(node), capabilities))

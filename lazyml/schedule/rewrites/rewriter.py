@@ -37,16 +37,23 @@ def rewrite(
     return [new[node] for node in outputs]
 
 
-def open_composite(node: Node) -> Node:
+class CompositeOpener:
     """A rule that replaces a composite, or one of its results, by the body that computes it."""
-    if node.op is Op.RESULT and node.inputs[0].op is Op.COMPOSITE:
-        whole, number = node.inputs[0], node.arg
-    elif node.op is Op.COMPOSITE and not has_several_results(node):
-        whole, number = node, 0
-    else:
-        return node
-    result: Node = whole.arg.results[number]
-    copies = dict(zip(whole.arg.leaves, whole.inputs, strict=True))
-    for part in topological([result], stop=copies):
-        copies[part] = open_composite(part.with_inputs(tuple(copies[s] for s in part.inputs)))
-    return copies[result]
+
+    def __init__(self) -> None:
+        #: For each composite, the copies of its body's nodes so far. Its results share them.
+        self._copies: dict[Node, dict[Node, Node]] = {}
+
+    def __call__(self, node: Node) -> Node:
+        if node.op is Op.RESULT and node.inputs[0].op is Op.COMPOSITE:
+            whole, number = node.inputs[0], node.arg
+        elif node.op is Op.COMPOSITE and not has_several_results(node):
+            whole, number = node, 0
+        else:
+            return node
+        if (copies := self._copies.get(whole)) is None:
+            copies = self._copies[whole] = dict(zip(whole.arg.leaves, whole.inputs, strict=True))
+        result: Node = whole.arg.results[number]
+        for part in topological([result], stop=copies):
+            copies[part] = self(part.with_inputs(tuple(copies[s] for s in part.inputs)))
+        return copies[result]

@@ -1,0 +1,45 @@
+"""The back end of `torch.compile`.
+
+PyTorch hands over a graph of ATen calls for the forward pass, and one for the backward pass. Each is
+run on the device once, as one `repeatable` call. Later calls add one node to our graph, so both
+passes and the optimiser's step still end up in one plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from lazyml.torch import private
+from lazyml.torch.recipes import repeatable
+
+
+def compile_graph(graph: torch.fx.GraphModule, examples: Any) -> Callable[[list[Any]], Any]:
+    function: Callable[..., Any] = graph.forward
+    if all(map(_can_be_skipped, graph.graph.nodes)):
+        function = repeatable(function, "a compiled graph")
+
+    def run(arguments: list[Any]) -> Any:
+        with private.below_autograd():
+            results = function(*arguments)
+        arguments.clear()
+        return results
+
+    return run
+
+
+def _can_be_skipped(node: torch.fx.Node) -> bool:
+    """Whether a step has no effect on the host. A user's own operator may have any."""
+    if node.op != "call_function":
+        return node.op != "call_module"
+    op = node.target
+    if not isinstance(op, private.Operator):
+        return getattr(op, "__module__", None) in ("_operator", "builtins", "math", "torch")
+    if op.namespace not in ("aten", "prims") or not private.schema(op).returns:
+        return False
+    result = node.meta.get("val")
+    result = result[0] if isinstance(result, list | tuple) and result else result
+    is_on_host = isinstance(result, torch.Tensor) and result.is_cpu
+    return not (is_on_host and torch.Tag.nondeterministic_seeded in op.tags)

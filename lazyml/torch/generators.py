@@ -1,0 +1,48 @@
+"""Random numbers under PyTorch's generators.
+
+A generator lives on the host, and gives each random operation a key for one of our streams. So its
+state is PyTorch's own, and saving, restoring and forking it need nothing from the device.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from lazyml.ir import dtypes
+from lazyml.ir.node import Node, Op
+from lazyml.random.generator import Generator
+from lazyml.random.streams import Stream
+from lazyml.runtime.device import Device
+from lazyml.tensor.building import scalar
+from lazyml.tensor.tensor import Tensor
+from lazyml.torch.pending import recording
+
+#: The `arg` of a scalar that is half of a key. A recipe draws it afresh for each call.
+KEY_WORD = "key word"
+
+default_generator = torch.Generator()
+default_generator.manual_seed(torch.initial_seed())
+
+
+def key_words(count: int, generator: torch.Generator | None) -> list[Node]:
+    words = [0] * count
+    if not recording.get():
+        drawn = torch.empty(count, dtype=torch.int64, device="cpu")
+        words = drawn.random_(0, 1 << 32, generator=generator or default_generator).tolist()
+    return [Node(Op.SCALAR, (), (), dtypes.uint32, KEY_WORD, word) for word in words]
+
+
+def new_key(generator: torch.Generator | None, device: Device) -> tuple[Tensor, Tensor]:
+    """The two uint32 words of the next key from a generator, or from the device's own."""
+    low, high = key_words(2, generator)
+    return Tensor(low, device), Tensor(high, device)
+
+
+class Keyed(Generator):
+    """All our distributions, from the start of the stream of a key."""
+
+    def __init__(self, low: Tensor, high: Tensor) -> None:
+        self._only = Stream(low, high, scalar(0, dtypes.uint32, low.device))
+
+    def _stream(self, device: Device) -> Stream:
+        return self._only
