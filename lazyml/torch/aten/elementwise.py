@@ -29,21 +29,6 @@ def mul(x: Any, y: Any, *, result: Result) -> Tensor:
     return ops.multiply(_widened(x, result), _widened(y, result))
 
 
-@lowers("fill_.Scalar fill_.Tensor zero_", meta=False)
-def fill_(x: Tensor, value: Any = 0) -> None:
-    x[...] = value
-
-
 @lowers("sum.dim_IntList")
 def sum_(x: Tensor, axes: Any, keep: bool, *, dtype: Any, result: Result) -> Tensor:
     return ops.sum(cast(x, result.dtype), tuple(axes) if axes else None, keepdims=keep)
-
-
-@lowers("mm bmm")
-def mm(a: Tensor, b: Tensor) -> Tensor:
-    return a @ b
-
-
-@lowers("uniform_", meta=False)
-def uniform_(x: Tensor, low: float, high: float, *, generator: Any) -> None:
-    x[...] = generator.uniform(low, high, x.shape, dtype=x.dtype)
