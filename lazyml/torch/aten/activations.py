@@ -1,0 +1,217 @@
+"""Activation functions, softmax, and their backward operators."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lazyml import ops
+from lazyml.autograd.transforms import vjp
+from lazyml.ir.dtypes import DType
+from lazyml.nn import functional as F
+from lazyml.nn.functional.operands import fixed
+from lazyml.ops.conversion import expand
+from lazyml.ops.reduction import reduce
+from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.promotion import computes, in_dtype, selects, widened
+from lazyml.torch.aten.reductions import axes_of
+from lazyml.torch.lowering import Result
+from lazyml.torch.table import lowers
+
+selects("relu")(F.relu)
+computes("leaky_relu")(F.leaky_relu)
+computes("hardsigmoid")(F.hardsigmoid)
+computes("hardswish")(F.hardswish)
+computes("gelu")(F.gelu)
+computes("mish")(F.mish)
+computes("softplus")(F.softplus)
+
+
+def _backward(function: Callable[..., Tensor], gradient: Tensor, x: Tensor, **options: Any) -> Any:
+    """The gradient of an input, by the rules of our own function."""
+    y, pull_back = vjp(functools.partial(function, **options), x)
+    return pull_back(expand(gradient, y.shape))[0]
+
+
+def _except_where(is_flat: Tensor, x: Tensor) -> Tensor:
+    return ops.where(is_flat, fixed(0, x), x)
+
+
+# Functions that are made of straight lines
+
+
+@selects("threshold")
+def threshold(x: Tensor, border: Any, value: Any) -> Tensor:
+    return ops.where(x <= border, value, x)
+
+
+@selects("threshold_backward")
+def threshold_backward(gradient: Tensor, x: Tensor, border: Any) -> Tensor:
+    return _except_where(x <= border, gradient)
+
+
+@selects("hardtanh_backward")
+def hardtanh_backward(gradient: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
+    return _except_where((x <= low) | (x >= high), gradient)
+
+
+@computes("leaky_relu_backward")
+def leaky_relu_backward(gradient: Tensor, x: Tensor, slope: Any, is_result: bool) -> Tensor:
+    if is_result and slope < 0:
+        raise RuntimeError("an in-place leaky_relu with a negative slope has no gradient")
+    return ops.where(x > 0, gradient, gradient * slope)
+
+
+@computes("_prelu_kernel")
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return ops.where(x > 0, x, x * slope)
+
+
+@lowers("_prelu_kernel_backward")
+def prelu_backward(gradient: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+    return ops.where(x > 0, gradient, gradient * slope), _except_where(x > 0, gradient * x)
+
+
+@selects("hardshrink")
+def hardshrink(x: Tensor, border: Any) -> Tensor:
+    return _except_where(abs(x) <= border, x)
+
+
+@computes("softshrink")
+def softshrink(x: Tensor, border: Any) -> Tensor:
+    return x - ops.clip(x, -border, border)
+
+
+@selects("hardshrink_backward softshrink_backward")
+def shrink_backward(gradient: Tensor, x: Tensor, border: Any) -> Tensor:
+    return _except_where(abs(x) <= border, gradient)
+
+
+@computes("hardsigmoid_backward")
+def hardsigmoid_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    return _except_where(~(abs(x) < 3), gradient / 6)
+
+
+@computes("hardswish_backward")
+def hardswish_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    return _except_where(x <= -3, ops.where(x < 3, gradient * (x / 3 + 0.5), gradient))
+
+
+# Smooth functions
+
+
+@computes("sigmoid")
+def sigmoid(x: Tensor) -> Tensor:
+    return ops.reciprocal(1 + ops.exp(-x)) if x.dtype.is_complex else F.sigmoid(x)
+
+
+@computes("sigmoid_backward")
+def sigmoid_backward(gradient: Tensor, y: Tensor) -> Tensor:
+    return gradient * ops.conj((fixed(1, y) - y) * y)
+
+
+@computes("tanh_backward")
+def tanh_backward(gradient: Tensor, y: Tensor) -> Tensor:
+    return gradient * ops.conj(fixed(1, y) - y * y)
+
+
+@computes("silu")
+def silu(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+# These two have no gradient with an entry, and need none: under `create_graph`, PyTorch's formulas
+# for `silu` and `mish` call other operators.
+
+
+@computes("silu_backward")
+def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    gate, one = sigmoid(x), fixed(1, x)
+    return gradient * ops.conj(gate * (one + x * (one - gate)))
+
+
+@computes("mish_backward")
+def mish_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    return _backward(F.mish, gradient, x)  # type: ignore[no-any-return]
+
+
+@computes("gelu_backward")
+def gelu_backward(gradient: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+    return _backward(F.gelu, gradient, x, approximate=approximate)  # type: ignore[no-any-return]
+
+
+@computes("elu")
+def elu(x: Tensor, alpha: Any, scale: Any, input_scale: Any) -> Tensor:
+    return ops.where(x > 0, x * scale, ops.expm1(x * input_scale) * (alpha * scale))
+
+
+@computes("elu_backward")
+def elu_backward(
+    gradient: Tensor, alpha: Any, scale: Any, input_scale: Any, is_result: bool, x: Tensor
+) -> Tensor:
+    if is_result and alpha < 0:
+        raise RuntimeError("an in-place elu with a negative alpha has no gradient")
+    rise = x + alpha * scale if is_result else ops.exp(x * input_scale) * (alpha * scale)
+    return gradient * ops.where(x <= 0, rise * input_scale, scale)
+
+
+@computes("softplus_backward")
+def softplus_backward(gradient: Tensor, x: Tensor, beta: Any, border: Any) -> Tensor:
+    return ops.where(x * beta > border, gradient, gradient * F.sigmoid(x * beta))
+
+
+@lowers("log_sigmoid_forward")
+def log_sigmoid(x: Tensor, *, result: list[Result]) -> tuple[Tensor, Tensor]:
+    """The second result is scratch space of the CPU's kernel."""
+    return F.logsigmoid(x), ops.zeros(result[1].shape, x.dtype)
+
+
+@computes("log_sigmoid_backward")
+def log_sigmoid_backward(gradient: Tensor, x: Tensor, scratch: Tensor) -> Tensor:
+    return gradient * F.sigmoid(-x)
+
+
+@computes("glu")
+def glu(x: Tensor, dim: int) -> Tensor:
+    return F.glu(x, dim)
+
+
+@computes("glu_backward")
+def glu_backward(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
+    values, gates = ops.split(x, 2, dim)
+    gates = F.sigmoid(gates)
+    return ops.concat([gradient * gates, sigmoid_backward(gradient * values, gates)], dim)
+
+
+# Softmax
+
+
+@lowers("_softmax")
+def softmax(x: Tensor, dim: int, half_to_float: bool, *, result: Result) -> Tensor:
+    return F.softmax(x, dim, result.dtype)
+
+
+@lowers("_log_softmax")
+def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, result: Result) -> Tensor:
+    return F.log_softmax(x, dim, result.dtype)
+
+
+@lowers("_safe_softmax")
+def safe_softmax(x: Tensor, dim: int, dtype: DType | None, *, result: Result) -> Tensor:
+    """A row that is all masked gives zeros."""
+    peak = reduce(widened(x, result.dtype), "maximum", axes_of(x, dim))
+    return _except_where(peak == fixed(-math.inf, peak), F.softmax(in_dtype(x, result.dtype), dim))
+
+
+@lowers("_softmax_backward_data")
+def softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
+    gradient, y = widened(gradient, y.dtype), widened(y, y.dtype)
+    return y * (gradient - reduce(gradient * y, "add", axes_of(y, dim)))
+
+
+@lowers("_log_softmax_backward_data")
+def log_softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
+    gradient, y = widened(gradient, y.dtype), widened(y, y.dtype)
+    return gradient - ops.exp(y) * reduce(gradient, "add", axes_of(y, dim))
