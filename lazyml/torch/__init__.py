@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from lazyml.torch import aten, compiling, module, private, table
+from lazyml.torch import aten, autocast, compiling, module, private, table
 from lazyml.torch.pending import work
+from lazyml.torch.private import registration
 
 __all__ = ["aten"]
 
-private.register_device(module)
+registration.register_device(module)
 table.install()
+autocast.install()
 private.register_compiler(compiling.compile_graph)
 register_optimizer_step_post_hook(lambda *_: work.run())

@@ -44,8 +44,8 @@ class Lowering:
 
     `function` takes every argument of the operator's schema, defaults too, less `_PLACEMENT`.
     Tensors and dtypes are ours, and a CPU tensor without axes is one of ours too. A `generator` is
-    an `lm.random.Generator`. Where the schema has a tensor, PyTorch may pass a Python number. Writes
-    to an argument reach PyTorch's tensor.
+    an `lm.random.Generator`. Where the schema has a tensor, PyTorch may pass a Python number.
+    Writes to an argument reach PyTorch's tensor.
 
     With `meta`, PyTorch's meta kernel runs first. It refuses bad arguments in PyTorch's words, and
     decides the dtype and strides of each result, to which ours is brought. A function with a
@@ -67,7 +67,7 @@ class Lowering:
         tensors = [x for x in _tensors([*given.values()]) if storages.is_ours(x)]
         device = storages.content_of(tensors[0].untyped_storage())[1] if tensors else get_device()
         converter = _Converter(device)
-        with _building(device):
+        with building(device):
             positional, named = [], {}
             for argument in schema.arguments:
                 if argument.name not in _PLACEMENT:
@@ -156,7 +156,7 @@ class _Converter:
                 storages.write(tensor, value._snapshot())
 
 
-class _building:  # noqa: N801
+class building:  # noqa: N801
     """The settings that our operations run under here, whatever the caller's are."""
 
     def __init__(self, device: Device) -> None:

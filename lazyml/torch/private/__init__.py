@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 NAME = "lazyml"
 #: The dispatch key that PyTorch keeps for a device of another package.
@@ -47,12 +45,17 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
     return ((op, how) for op, how in decomposition_table.items() if isinstance(op, Operator))
 
 
-# Registering. The public way takes a C++ extension.
+def composite_kernel(op: Operator) -> Callable[..., Any]:
+    """PyTorch's kernel for all devices, which can no longer be reached once we have our own."""
+    return functools.partial(op._op_dk, _C.DispatchKey.CompositeExplicitAutograd)
 
 
-def register_device(module: ModuleType) -> torch.device:
-    _setup_privateuseone_for_python_backend(NAME, backend_module=module)
-    return torch.device(NAME, 0)
+# Autocast. A kernel of its dispatch key must leave that key out of the calls that it makes.
+
+AUTOCAST_KEY = "AutocastPrivateUse1"
+without_autocast = functools.partial(
+    _C._ExcludeDispatchKeyGuard, _C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1)
+)
 
 
 # Making tensors. Python cannot give PyTorch an allocator, so storages are made around an address.
