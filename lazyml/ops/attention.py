@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from lazyml.ambient import grad_enabled
 from lazyml.ir import views
@@ -38,6 +38,29 @@ def attend(operands: Mapping[str, Tensor], causal: bool, window: int | None) -> 
     return reshaped(output, (batch, heads, queries, output.shape[3]))
 
 
+def forward_pass(operands: Mapping[str, Tensor], causal: bool) -> list[Tensor]:
+    """For callers with an autograd of their own: the output, then the statistics of its rows."""
+    output, *statistics = _results(operands, Attention((), causal), "forward")
+    return [_swap_heads(output), *_saved(operands, statistics).values()]
+
+
+def backward_pass(
+    operands: Mapping[str, Tensor],
+    causal: bool,
+    results: Sequence[Tensor],
+    gradient: Tensor,
+    needed: Set[str],
+) -> dict[str, Tensor]:
+    """The gradients of at least the `needed` operands, from the `results` of `forward_pass`."""
+    given, how = {**operands, **_saved(operands, results[1:])}, Attention((), causal)
+    return _backward(given, how, _swap_heads(results[0]), _swap_heads(gradient), needed, _results)
+
+
+def _saved(operands: Mapping[str, Tensor], statistics: Sequence[Tensor]) -> dict[str, Tensor]:
+    additive = "mask" in operands and operands["mask"].dtype.is_float
+    return dict(zip(_STATISTICS[: 1 + additive], statistics, strict=False))
+
+
 def _is_heads_first(operands: Mapping[str, Tensor]) -> bool:
     """Whether each head's rows lie together in memory, in every operand."""
     heads = operands["query"].shape[1]
@@ -54,8 +77,7 @@ def _attend(operands: Mapping[str, Tensor], how: Attention) -> Tensor:
     parents = [operand._history for operand in operands.values()]
     output, *statistics = _results(detached, how, "forward")
     if grad_enabled.get() and any(parents):
-        additive = "mask" in operands and operands["mask"].dtype.is_float
-        saved = dict(zip(_STATISTICS[: 1 + additive], statistics, strict=False))
+        saved = _saved(operands, statistics)
         nodes = [tensor.node for tensor in saved.values()]
         # Whatever computes the output then keeps these too, and the pass is not run twice.
         output.node.inputs += tuple(nodes)
@@ -96,7 +118,6 @@ def _dense_results(operands: Mapping[str, Tensor], how: Attention, computes: Pas
 def _gradients(
     roles: tuple[str, ...], how: Attention, gradient: Tensor, forward: Forward
 ) -> Gradients:
-    """Queries and keys get a pass each. Then no two workgroups add into one sum, in any order."""
     operands = dict(zip(roles, forward.inputs(), strict=True))
     needed = {role for role, need in zip(roles, forward.needs, strict=True) if need}
     results = _results
@@ -104,8 +125,21 @@ def _gradients(
         results = _dense_results
         given = {role: x for role, x in operands.items() if role not in _STATISTICS}
         operands.update(zip(_STATISTICS, results(given, how, "forward")[1:], strict=True))
+    found = _backward(operands, how, forward.output, gradient, needed, results)
+    return [found.get(role) for role in roles]
+
+
+def _backward(
+    operands: dict[str, Tensor],
+    how: Attention,
+    output: Tensor,
+    gradient: Tensor,
+    needed: Set[str],
+    results: Callable[[Mapping[str, Tensor], Attention, Pass], list[Tensor]],
+) -> dict[str, Tensor]:
+    """Queries and keys get a pass each. Then no two workgroups add into one sum, in any order."""
     wide = operands["scale"].dtype
-    delta = reduce(cast(gradient, wide) * cast(forward.output, wide), "add", (3,))
+    delta = reduce(cast(gradient, wide) * cast(output, wide), "add", (3,))
     operands["upstream"] = _swap_heads(gradient)
     operands["delta"] = _swap_heads(reshaped(delta, gradient.shape[:3]))
 
@@ -116,4 +150,4 @@ def _gradients(
         found["key"], found["value"] = map(_swap_heads, results(operands, how, "key_value"))
     if "mask" in needed:
         found["mask"] = cast(results(operands, how, "mask")[0], operands["mask"].dtype)
-    return [found.get(role) for role in roles]
+    return found

@@ -63,7 +63,39 @@ def scaled_dot_product_attention(
     if dtype.is_format:
         query, key, value = (cast(x, dtypes.accumulator(dtype)) for x in (query, key, value))
     check_probability(dropout_p)
-    leading, key_heads = _leading_axes(query, key, value, enable_gqa)
+    mask = None if attn_mask is None else as_tensor(attn_mask, device)
+    operands, leading = attention_operands(query, key, value, mask, scale, enable_gqa)
+    batch, queries = leading[:-1], query.shape[-2]
+    if softcap is not None:
+        operands["softcap"] = scalar(_softcap(softcap), operands["scale"].dtype, device)
+    for name, option in (("query_offset", query_offset), ("window", window)):
+        if option is not None and not is_causal:
+            raise ValueError(f"{name} places the causal mask, so it needs is_causal=True")
+    if query_offset is not None and (isinstance(query_offset, Tensor) or query_offset != 0):
+        operands["offset"] = _offset(query_offset, batch, device)
+    if window is not None:
+        window = _window(window)
+        if window >= queries and "offset" not in operands:  # it hides nothing
+            window = None
+    if dropout_p:
+        square = (*operands["query"].shape[:3], key.shape[-2])
+        operands["keep"] = random.random(square, device=device) >= dropout_p
+    output = attend(operands, bool(is_causal), window)
+    if 0 < dropout_p < 1:
+        output = output * (1 / (1 - dropout_p))
+    return reshaped(cast(output, dtype), (*leading, queries, value.shape[-1]))
+
+
+def attention_operands(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
+    grouped: bool,
+) -> tuple[dict[str, Tensor], Shape]:
+    """The operands of an attention node, and the output's axes up to its heads."""
+    leading, key_heads = _leading_axes(query, key, value, grouped)
     (queries, depth), keys = query.shape[-2:], key.shape[-2]
     batch, heads = leading[:-1], math.prod(leading[-1:])
 
@@ -77,29 +109,12 @@ def scaled_dot_product_attention(
         "query": flat(query, heads, query.shape[-2:]),
         "key": flat(key, key_heads, key.shape[-2:]),
         "value": flat(value, key_heads, value.shape[-2:]),
-        "scale": scalar(scale, dtypes.accumulator(query.dtype), device),
+        "scale": scalar(scale, dtypes.accumulator(query.dtype), query.device),
     }
-    if softcap is not None:
-        operands["softcap"] = scalar(_softcap(softcap), operands["scale"].dtype, device)
-    for name, option in (("query_offset", query_offset), ("window", window)):
-        if option is not None and not is_causal:
-            raise ValueError(f"{name} places the causal mask, so it needs is_causal=True")
-    if query_offset is not None and (isinstance(query_offset, Tensor) or query_offset != 0):
-        operands["offset"] = _offset(query_offset, batch, device)
-    if window is not None:
-        window = _window(window)
-        if window >= queries and "offset" not in operands:  # it hides nothing
-            window = None
-    if attn_mask is not None:
-        mask = _mask(as_tensor(attn_mask, device), (*leading, queries, keys), query.dtype)
+    if mask is not None:
+        mask = _mask(mask, (*leading, queries, keys), query.dtype)
         operands["mask"] = flat(mask, heads, (queries, keys))
-    if dropout_p:
-        square = (math.prod(batch), heads, queries, keys)
-        operands["keep"] = random.random(square, device=device) >= dropout_p
-    output = attend(operands, bool(is_causal), window)
-    if 0 < dropout_p < 1:
-        output = output * (1 / (1 - dropout_p))
-    return reshaped(cast(output, dtype), (*leading, queries, value.shape[-1]))
+    return operands, leading
 
 
 def _check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:

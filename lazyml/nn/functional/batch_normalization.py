@@ -57,7 +57,7 @@ def batch_norm(
         return cast(x * gain + shift, dtype)
     if count == 1:
         raise ValueError(f"training needs more than one value a channel, and got {x.shape}")
-    mean, variance = _moments(input._snapshot())
+    mean, variance = moments(input._snapshot())
     for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
         if running is not None:
             before = fitted(running, x, shape)
@@ -69,17 +69,17 @@ def batch_norm(
     return with_operands(result, (input, gain, shift), rule)
 
 
-def _other_axes(x: Tensor) -> tuple[int, ...]:
+def other_axes(x: Tensor) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
 
 
-def _moments(input: Tensor) -> tuple[Tensor, Tensor]:
+def moments(input: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance, from its differences from a value near the mean.
 
     Half precision takes the channel's first value for that: float32 has digits to spare for it.
     """
     x, dtype = widened(input)
-    axes = _other_axes(x)
+    axes = other_axes(x)
     if dtype.itemsize == 2:
         first = input._snapshot()[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
         near = ops.contiguous(cast(first, x.dtype))
@@ -96,14 +96,21 @@ def _gradients(
 ) -> Gradients:
     input, gain, _ = forward.inputs()
     if grad_enabled.get():  # a higher derivative passes through the statistics too
-        mean, variance = _moments(input)
-    axes, count = _other_axes(input), input.size // max(mean.size, 1)
-    wide, centred = cast(gradient, mean.dtype), cast(input, mean.dtype) - mean
+        mean, variance = moments(input)
     inverse = ops.rsqrt(variance + eps)
+    return training_gradients(gradient, input, gain, mean, inverse, bool(forward.needs[0]))
+
+
+def training_gradients(
+    gradient: Tensor, input: Tensor, gain: Tensor, mean: Tensor, inverse: Tensor, for_input: bool
+) -> tuple[Tensor | None, Tensor, Tensor]:
+    """Those of the input, the gain and the shift. `inverse` is 1 over the standard deviation."""
+    axes, count = other_axes(input), input.size // max(mean.size, 1)
+    wide, centred = cast(gradient, mean.dtype), cast(input, mean.dtype) - mean
     of_shift = reduce(wide, "add", axes)
     of_gain = reduce(wide * centred, "add", axes) * inverse
     of_input = None
-    if forward.needs[0]:
+    if for_input:
         scale = gain * inverse
         factors = (scale, of_gain * inverse * scale / count, of_shift * scale / count)
         scale, slope, level = map(ops.contiguous, factors)

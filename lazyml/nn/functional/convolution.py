@@ -56,7 +56,7 @@ def _finish(image: Tensor, bias: TensorLike, x: Tensor) -> Tensor:
     return result if result.ndim == x.ndim else result[0]
 
 
-def _convolution(
+def convolution(
     rank: int,
     input: TensorLike,
     weight: TensorLike,
@@ -73,7 +73,7 @@ def _convolution(
     return _finish(convolve(channels_last(batched(x, rank)), weight, how), bias, x)
 
 
-def _transposed(
+def transposed_convolution(
     rank: int,
     input: TensorLike,
     weight: TensorLike,
@@ -117,7 +117,7 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """Like `conv2d`, for an input (N, C, L) and a weight (out, C / groups, kL)."""
-    return _convolution(1, input, weight, bias, stride, padding, dilation, groups)
+    return convolution(1, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv2d(
@@ -139,7 +139,7 @@ def conv2d(
         >>> F.conv2d(lm.ones((1, 3, 8, 8)), lm.ones((4, 3, 3, 3)), padding="same").shape
         (1, 4, 8, 8)
     """
-    return _convolution(2, input, weight, bias, stride, padding, dilation, groups)
+    return convolution(2, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv3d(
@@ -152,7 +152,7 @@ def conv3d(
     groups: int = 1,
 ) -> Tensor:
     """Like `conv2d`, for an input (N, C, D, H, W) and a weight (out, C / groups, kD, kH, kW)."""
-    return _convolution(3, input, weight, bias, stride, padding, dilation, groups)
+    return convolution(3, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv_transpose1d(
@@ -166,7 +166,9 @@ def conv_transpose1d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """Like `conv_transpose2d`, for an input (N, C, L) and a weight (C, out / groups, kL)."""
-    return _transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return transposed_convolution(
+        1, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
 
 
 def conv_transpose2d(
@@ -186,7 +188,9 @@ def conv_transpose2d(
 
         (n - 1) * stride - 2 * padding + dilation * (k - 1) + output_padding + 1
     """
-    return _transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return transposed_convolution(
+        2, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )
 
 
 def conv_transpose3d(
@@ -200,4 +204,6 @@ def conv_transpose3d(
     dilation: Sizes = 1,
 ) -> Tensor:
     """Like `conv_transpose2d`, for (N, C, D, H, W) and a weight (C, out / groups, kD, kH, kW)."""
-    return _transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return transposed_convolution(
+        3, input, weight, bias, stride, padding, output_padding, groups, dilation
+    )

@@ -57,7 +57,7 @@ def _class_weights(weight: TensorLike, x: Tensor) -> Tensor:
     return weights.reshape((-1,) + (1,) * (x.ndim - axis - 1))
 
 
-class _Labels:
+class Labels:
     """Class indices for scores `x`. Their tensors keep the class axis, with extent 1."""
 
     def __init__(self, x: Tensor, target: Tensor, weight: TensorLike, ignore_index: int) -> None:
@@ -106,7 +106,7 @@ def nll_loss(
     The other arguments are as in `cross_entropy`.
     """
     x = _scores(input, target)
-    labels = _Labels(x, as_tensor(target, x.device), weight, ignore_index)
+    labels = Labels(x, as_tensor(target, x.device), weight, ignore_index)
     return labels.reduced(labels.weighted(-labels.pick(x)), reduction)
 
 
@@ -160,7 +160,7 @@ def _cross_entropy(
             shares = shares * _class_weights(weight, x)
         return _reduced(-(log_softmax(x, axis) * shares).sum(axis), reduction)
 
-    labels = _Labels(x, target, weight, ignore_index)
+    labels = Labels(x, target, weight, ignore_index)
     shifted, axes = shifted_rows(x, axis)
     log_total = ops.log(reduce(ops.exp(shifted), "add", axes))
     losses = labels.weighted(log_total - labels.pick(shifted))

@@ -30,6 +30,7 @@ from lazyml.nn.functional.operands import (
 from lazyml.ops.conversion import TensorLike, cast, expand
 from lazyml.ops.creation import iota
 from lazyml.ops.reduction import reduce
+from lazyml.runtime.device import Device
 from lazyml.tensor.aliasing import view_of
 from lazyml.tensor.gradient_rule import Forward, Gradients
 from lazyml.tensor.tensor import Tensor
@@ -38,7 +39,7 @@ from lazyml.tensor.tensor import Tensor
 OutputSize = int | Sequence[int | None]
 
 
-class _Grid:
+class Grid:
     """Where the windows lie on a channels-last image."""
 
     def __init__(
@@ -94,13 +95,38 @@ class _Grid:
         shape = tuple(n if axis == window.axis else 1 for axis, n in enumerate(like.shape))
         return iota(shape, window.axis, like.device) * window.stride - self.padding[window.axis - 1]
 
+    def places(self, device: Device) -> Tensor:
+        """The number of each place within a window, to broadcast against a view."""
+        return iota((math.prod(self.size),), 0, device).reshape(*self.size, 1)
 
-def _like_input(pooled: Tensor, x: Tensor) -> Tensor:
+    def position(self, place: Tensor, like: Tensor) -> Tensor:
+        """The row-major position on the image of a place in each window of `like`."""
+        position = ops.zeros((), dtypes.int32, device=like.device)
+        for window in self.windows:
+            within = place // math.prod(self.size[window.axis :]) % window.size
+            start = self.coordinates(window, like)
+            position = position * self.image[window.axis] + start + within * window.dilation
+        return position
+
+
+def chosen_place(
+    windows: Tensor, is_peak: Tensor, places: Tensor, count: int, axes: tuple[int, ...]
+) -> Tensor:
+    """The place that gets a window's gradient: as in PyTorch, its last NaN or its first maximum.
+
+    Ties are common after a ReLU. `places` lie below `count`.
+    """
+    ranks = ops.where(ops.isnan(windows), ~places, ops.where(is_peak, places, count))
+    least = reduce(ranks, "minimum", axes)
+    return ops.maximum(least, ~least)
+
+
+def like_input(pooled: Tensor, x: Tensor) -> Tensor:
     result = channels_first(pooled)
     return result if result.ndim == x.ndim else result[0]
 
 
-def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
+def _maxima(image: Tensor, grid: Grid, return_indices: bool) -> list[Tensor]:
     """The maxima and, if they are asked for, their row-major positions in the image."""
     windows, inside = grid.view(image._snapshot()), None
     if grid.padded != grid.image:
@@ -111,12 +137,9 @@ def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
     if not return_indices and not is_tracked(image):
         return [result]
 
-    # Ties are common after a ReLU, and PyTorch gives the whole gradient to the first.
-    count = math.prod(grid.size)
-    places = iota((count,), 0, image.device).reshape(*grid.size, 1)
-    found = (windows == peak) | ops.isnan(windows)
-    found = found if inside is None else found & inside
-    first = reduce(ops.where(found, places, count), "minimum", grid.axes)
+    count, places = math.prod(grid.size), grid.places(image.device)
+    found = windows == peak if inside is None else (windows == peak) & inside
+    first = chosen_place(windows, found, places, count, grid.axes)
 
     def rule(gradient: Tensor, forward: Forward) -> Gradients:
         return (grid.spread(ops.where(first == places, gradient.reshape(first.shape), 0)),)
@@ -124,17 +147,10 @@ def _max_pool(image: Tensor, grid: _Grid, return_indices: bool) -> list[Tensor]:
     result = with_gradient(result.copy(), image, rule)
     if not return_indices:
         return [result]
-    place, position = first.squeeze(grid.axes), ops.zeros((), dtypes.int32, device=image.device)
-    for window in grid.windows:
-        within = place // math.prod(grid.size[window.axis :]) % window.size
-        start = grid.coordinates(window, result)
-        position = position * image.shape[window.axis] + start + within * window.dilation
-    return [result, cast(position, dtypes.int64)]
+    return [result, cast(grid.position(first.squeeze(grid.axes), result), dtypes.int64)]
 
 
-def _average_pool(
-    image: Tensor, grid: _Grid, count_include_pad: bool, divisor: int | None
-) -> Tensor:
+def _averages(image: Tensor, grid: Grid, count_include_pad: bool, divisor: int | None) -> Tensor:
     wide, dtype = widened(image)
     total = reduce(grid.view(wide._snapshot()), "add", grid.axes)
     kept, shape = total.shape, (*total.shape[: image.ndim - 1], *grid.size, image.shape[-1])
@@ -165,7 +181,15 @@ def _first_maximum(x: Tensor, axis: int) -> Tensor:
     return ops.where(chosen, x, 0).sum(axis)
 
 
-def _adaptive(input: TensorLike, output_size: Any, rank: int, maximum: bool) -> Tensor:
+def adaptive_windows(extent: int, count: int, device: Device) -> tuple[Tensor, Tensor]:
+    """Their coordinates (count, places) and lengths (count, 1). A short one repeats its last."""
+    number = iota((count, 1), 0, device)
+    start, end = number * extent // count, ((number + 1) * extent + count - 1) // count
+    at = start + iota((ceil_div(extent, count) + 1,), 0, device)
+    return ops.minimum(at, end - 1), end - start
+
+
+def adaptive_pool(input: TensorLike, output_size: Any, rank: int, maximum: bool) -> Tensor:
     x = as_input(input)
     spatial = batched(x, rank).shape[2:]
     if ops.arguments.is_sequence(output_size) and len(output_size) == rank:
@@ -178,26 +202,24 @@ def _adaptive(input: TensorLike, output_size: Any, rank: int, maximum: bool) -> 
         return ops.mean(x, range(-rank, 0), keepdims=True)
     if not any(extent % count for extent, count in zip(spatial, counts, strict=True)):
         size = [extent // count for extent, count in zip(spatial, counts, strict=True)]
-        return _max(x, rank, size) if maximum else _average(x, rank, size)
+        return max_pool(x, rank, size) if maximum else average_pool(x, rank, size)
 
     # Windows of unequal lengths: one axis at a time, the last first, so that ties stay row-major.
     x, dtype = (x, x.dtype) if maximum else widened(x)
     for axis, count in zip(range(x.ndim - 1, -1, -1), reversed(counts), strict=False):
-        extent = x.shape[axis]
-        number = iota((count, 1), 0, x.device)
-        start, end = number * extent // count, ((number + 1) * extent + count - 1) // count
-        at = start + iota((ceil_div(extent, count) + 1,), 0, x.device)
-        windows = ops.take(x, ops.minimum(at, end - 1), axis)
+        at, lengths = adaptive_windows(x.shape[axis], count, x.device)
+        windows = ops.take(x, at, axis)
         if maximum:
             x = _first_maximum(windows, axis + 1)
         else:
             tail = (1,) * (x.ndim - axis - 1)
-            total = ops.where((at < end).reshape(at.shape + tail), windows, 0).sum(axis + 1)
-            x = total / (end - start).reshape(count, *tail)
+            inside = iota(at.shape, 1, x.device) < lengths
+            total = ops.where(inside.reshape(at.shape + tail), windows, 0).sum(axis + 1)
+            x = total / lengths.reshape(count, *tail)
     return cast(x, dtype)
 
 
-def _max(
+def max_pool(
     input: TensorLike,
     rank: int,
     kernel_size: Sizes,
@@ -209,12 +231,12 @@ def _max(
 ) -> Any:
     x = as_input(input)
     image = channels_last(batched(x, rank))
-    grid = _Grid(image.shape, kernel_size, stride, padding, dilation, ceil_mode)
-    results = tuple(_like_input(part, x) for part in _max_pool(image, grid, return_indices))
+    grid = Grid(image.shape, kernel_size, stride, padding, dilation, ceil_mode)
+    results = tuple(like_input(part, x) for part in _maxima(image, grid, return_indices))
     return results if return_indices else results[0]
 
 
-def _average(
+def average_pool(
     input: TensorLike,
     rank: int,
     kernel_size: Sizes,
@@ -228,8 +250,8 @@ def _average(
         raise ValueError("divisor_override must not be zero")
     x = as_input(input)
     image = channels_last(batched(x, rank))
-    grid = _Grid(image.shape, kernel_size, stride, padding, 1, ceil_mode)
-    return _like_input(_average_pool(image, grid, count_include_pad, divisor_override), x)
+    grid = Grid(image.shape, kernel_size, stride, padding, 1, ceil_mode)
+    return like_input(_averages(image, grid, count_include_pad, divisor_override), x)
 
 
 def max_pool1d(
@@ -242,7 +264,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """Like `max_pool2d`, for (N, C, L) or (C, L)."""
-    return _max(input, 1, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(input, 1, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 def max_pool2d(
@@ -266,7 +288,7 @@ def max_pool2d(
         >>> F.max_pool2d(lm.arange(16.0).reshape(1, 4, 4), 2).tolist()
         [[[5.0, 7.0], [13.0, 15.0]]]
     """
-    return _max(input, 2, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(input, 2, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 def max_pool3d(
@@ -279,7 +301,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """Like `max_pool2d`, for (N, C, D, H, W) or (C, D, H, W)."""
-    return _max(input, 3, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    return max_pool(input, 3, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 def avg_pool1d(
@@ -292,7 +314,7 @@ def avg_pool1d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """Like `avg_pool2d`, for (N, C, L) or (C, L)."""
-    return _average(
+    return average_pool(
         input, 1, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
@@ -311,7 +333,7 @@ def avg_pool2d(
     The windows lie as in `max_pool2d`. Padding counts as zeros, or with `count_include_pad=False`
     not at all. `divisor_override` divides each window's sum in place of the count.
     """
-    return _average(
+    return average_pool(
         input, 2, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
@@ -326,14 +348,14 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """Like `avg_pool2d`, for (N, C, D, H, W) or (C, D, H, W)."""
-    return _average(
+    return average_pool(
         input, 3, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     )
 
 
 def adaptive_max_pool1d(input: TensorLike, output_size: OutputSize) -> Tensor:
     """Like `adaptive_max_pool2d`, for (N, C, L) or (C, L)."""
-    return _adaptive(input, output_size, 1, maximum=True)
+    return adaptive_pool(input, output_size, 1, maximum=True)
 
 
 def adaptive_max_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
@@ -341,17 +363,17 @@ def adaptive_max_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
 
     The windows lie as in `adaptive_avg_pool2d`. PyTorch's `return_indices` is not offered.
     """
-    return _adaptive(input, output_size, 2, maximum=True)
+    return adaptive_pool(input, output_size, 2, maximum=True)
 
 
 def adaptive_max_pool3d(input: TensorLike, output_size: OutputSize) -> Tensor:
     """Like `adaptive_max_pool2d`, for (N, C, D, H, W) or (C, D, H, W)."""
-    return _adaptive(input, output_size, 3, maximum=True)
+    return adaptive_pool(input, output_size, 3, maximum=True)
 
 
 def adaptive_avg_pool1d(input: TensorLike, output_size: OutputSize) -> Tensor:
     """Like `adaptive_avg_pool2d`, for (N, C, L) or (C, L)."""
-    return _adaptive(input, output_size, 1, maximum=False)
+    return adaptive_pool(input, output_size, 1, maximum=False)
 
 
 def adaptive_avg_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
@@ -360,9 +382,9 @@ def adaptive_avg_pool2d(input: TensorLike, output_size: OutputSize) -> Tensor:
     `output_size` is one integer or a pair, in which None keeps a size. Where it does not divide the
     input's size, neighbouring windows can overlap and differ in length.
     """
-    return _adaptive(input, output_size, 2, maximum=False)
+    return adaptive_pool(input, output_size, 2, maximum=False)
 
 
 def adaptive_avg_pool3d(input: TensorLike, output_size: OutputSize) -> Tensor:
     """Like `adaptive_avg_pool2d`, for (N, C, D, H, W) or (C, D, H, W)."""
-    return _adaptive(input, output_size, 3, maximum=False)
+    return adaptive_pool(input, output_size, 3, maximum=False)
