@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from lazyml import ops
-from lazyml.autograd.transforms import vjp
 from lazyml.ir.dtypes import DType
 from lazyml.nn import functional as F
 from lazyml.nn.functional.operands import fixed
-from lazyml.ops.conversion import expand
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.gradients import pulled_back
 from lazyml.torch.aten.promotion import computes, in_dtype, selects, widened
 from lazyml.torch.aten.reductions import axes_of
 from lazyml.torch.lowering import Result
@@ -25,14 +23,9 @@ computes("leaky_relu")(F.leaky_relu)
 computes("hardsigmoid")(F.hardsigmoid)
 computes("hardswish")(F.hardswish)
 computes("gelu")(F.gelu)
+computes("glu")(F.glu)
 computes("mish")(F.mish)
 computes("softplus")(F.softplus)
-
-
-def _backward(function: Callable[..., Tensor], gradient: Tensor, x: Tensor, **options: Any) -> Any:
-    """The gradient of an input, by the rules of our own function."""
-    y, pull_back = vjp(functools.partial(function, **options), x)
-    return pull_back(expand(gradient, y.shape))[0]
 
 
 def _except_where(is_flat: Tensor, x: Tensor) -> Tensor:
@@ -134,12 +127,13 @@ def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
 
 @computes("mish_backward")
 def mish_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    return _backward(F.mish, gradient, x)  # type: ignore[no-any-return]
+    return pulled_back(F.mish, *ops.broadcast_arrays(gradient, x))[0]
 
 
 @computes("gelu_backward")
 def gelu_backward(gradient: Tensor, x: Tensor, *, approximate: str) -> Tensor:
-    return _backward(F.gelu, gradient, x, approximate=approximate)  # type: ignore[no-any-return]
+    gelu = functools.partial(F.gelu, approximate=approximate)
+    return pulled_back(gelu, *ops.broadcast_arrays(gradient, x))[0]
 
 
 @computes("elu")
@@ -171,11 +165,6 @@ def log_sigmoid(x: Tensor, *, result: list[Result]) -> tuple[Tensor, Tensor]:
 @computes("log_sigmoid_backward")
 def log_sigmoid_backward(gradient: Tensor, x: Tensor, scratch: Tensor) -> Tensor:
     return gradient * F.sigmoid(-x)
-
-
-@computes("glu")
-def glu(x: Tensor, dim: int) -> Tensor:
-    return F.glu(x, dim)
 
 
 @computes("glu_backward")

@@ -6,11 +6,11 @@ from typing import Any
 
 from lazyml import ops
 from lazyml.ir import dtypes
-from lazyml.ops.checks import required
 from lazyml.ops.conversion import cast
 from lazyml.ops.indexing import scatter, select
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.assertions import asserted
 from lazyml.torch.table import lowers
 
 
@@ -30,7 +30,7 @@ def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     counts = ops.zeros(bins, dtypes.int32)
     is_inside = cast((x >= low) & (x <= high), dtypes.int32)
     counts = scatter(counts, select(counts, {0: place}, 0), is_inside, "add")
-    return required(counts, ops.isfinite(low) & ops.isfinite(high), "the range is not finite")
+    return asserted(counts, ops.isfinite(low) & ops.isfinite(high), "the range is not finite")
 
 
 # PyTorch has the rest only for the CPU. Without a range, the data's is read from the device.

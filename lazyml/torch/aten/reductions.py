@@ -12,7 +12,9 @@ import torch
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.ops.arguments import as_axes
+from lazyml.ops.conversion import bitcast, cast
 from lazyml.ops.norms import vector_norm
+from lazyml.ops.operands import require_real
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.promotion import in_dtype
 from lazyml.torch.lowering import Result
@@ -72,6 +74,16 @@ def logsumexp(x: Tensor, dim: Dims, *_: Any, result: Result) -> Tensor:
 @lowers("count_nonzero count_nonzero.dim_IntList")
 def count_nonzero(x: Tensor, dim: Dims) -> Tensor:
     return ops.count_nonzero(x, axes_of(x, dim))
+
+
+@lowers("hash_tensor")
+def hash_tensor(x: Tensor, dim: Dims, *, keepdim: bool, mode: int, result: Result) -> Tensor:
+    """The exclusive or of the elements as 64 bits. Each bit of it is the parity of a sum."""
+    require_real("hash_tensor", x.dtype)
+    wide = cast(x, dtypes.float64 if x.dtype.is_float else dtypes.int64)
+    words, places = bitcast(wide, dtypes.uint64)[..., None], ops.arange(64, dtype=dtypes.uint64)
+    parities = ops.sum(words >> places, axes_of(x, dim)) & 1
+    return ops.sum(parities << places, -1).reshape(result.shape)
 
 
 # Truth. Here alone an empty list means no axes.

@@ -113,7 +113,9 @@ _MAX_DEGREE = 1000
 Step = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
-def _polynomial(name: str, linear: Callable[[Tensor], Tensor], step: Step, x: Any, n: Any) -> Tensor:
+def _polynomial(
+    name: str, linear: Callable[[Tensor], Tensor], step: Step, x: Any, n: Any
+) -> Tensor:
     """With a tensor of degrees, the highest is read from the device."""
     x, degrees = alike(x, n)
     if isinstance(n, Tensor):
