@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,16 @@ TensorLike = Any
 _UNTYPED = (float, complex, list, tuple)
 #: The dtypes that those get, and the ones that hold them exactly.
 _DOUBLE_OF = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
+#: Other libraries' classes whose instances may hold a tensor. Each function returns that tensor, or
+#: else its argument. `lazyml.torch` adds PyTorch's.
+holders: dict[type, Callable[[Any], Any]] = {}
+
+
+def held_by(obj: Any) -> Any:
+    for kind, unwrap in holders.items():
+        if isinstance(obj, kind):
+            return unwrap(obj)
+    return obj
 
 
 def asarray(
@@ -55,6 +65,7 @@ def asarray(
         ((2, 2), 'float32')
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    obj = held_by(obj) if holders else obj
     if isinstance(obj, Tensor):
         result = astype(obj if device is None else to_device(obj, device), wanted, copy=False)
         if copy is False and result is not obj:

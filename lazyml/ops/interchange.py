@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lazyml.ir import dtypes
-from lazyml.ops.conversion import asarray
+from lazyml.ops.conversion import asarray, held_by
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.tensor import Tensor
 
@@ -85,7 +85,7 @@ class _Exported:
 
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A copy of another library's array, in its own dtype."""
-    if isinstance(x, Tensor):
+    if isinstance(x := held_by(x), Tensor):
         return asarray(x, device=device, copy=copy)
     on_host = x.__dlpack_device__()[0] == HOST[0]
     if copy is False:

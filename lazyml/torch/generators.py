@@ -6,21 +6,39 @@ state is PyTorch's own, and saving, restoring and forking it need nothing from t
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from lazyml.ir import dtypes
 from lazyml.ir.node import Node, Op
-from lazyml.random.generator import Generator
+from lazyml.random.generator import Generator as Distributions
 from lazyml.random.streams import Stream
 from lazyml.runtime.device import Device
 from lazyml.tensor.building import scalar
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.pending import recording
+from lazyml.torch.private import NAME
 
 #: The `arg` of a scalar that is half of a key. A recipe draws it afresh for each call.
 KEY_WORD = "key word"
 
-default_generator = torch.Generator()
+
+class Generator(torch.Generator):
+    """What `torch.Generator("lazyml")` gives."""
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return torch.device(NAME, 0)
+
+    def clone_state(self) -> torch.Generator:
+        return Generator().set_state(self.get_state())
+
+    def __reduce__(self) -> Any:
+        return Generator, (), super().__reduce__()[2]
+
+
+default_generator = Generator()
 default_generator.manual_seed(torch.initial_seed())
 
 
@@ -38,7 +56,7 @@ def new_key(generator: torch.Generator | None, device: Device) -> tuple[Tensor, 
     return Tensor(low, device), Tensor(high, device)
 
 
-class Keyed(Generator):
+class Keyed(Distributions):
     """All our distributions, from the start of the stream of a key."""
 
     def __init__(self, low: Tensor, high: Tensor) -> None:

@@ -63,6 +63,8 @@ class Lowering:
         schema = private.schema(self.op)
         if kwargs.get("layout") not in (None, torch.strided):
             raise NotImplementedError(f"the lazyml device has no {kwargs['layout']} tensors")
+        if (named_device := kwargs.get("device")) and named_device.index:
+            storages.require_our_device(named_device)
         given = dict(zip((x.name for x in schema.arguments), args, strict=False)) | kwargs
         tensors = [x for x in _tensors([*given.values()]) if storages.is_ours(x)]
         device = storages.content_of(tensors[0].untyped_storage())[1] if tensors else get_device()

@@ -72,6 +72,16 @@ def is_ours(tensor: torch.Tensor) -> bool:
     return tensor.device.type == private.NAME
 
 
+def require_our_device(device: torch.device | str | int | None) -> None:
+    if device is None or (isinstance(device, int) and device < 0):  # both mean the current one
+        return
+    device = torch.device(private.NAME, device) if isinstance(device, int) else torch.device(device)
+    if device.type != private.NAME:
+        raise ValueError(f"expected the lazyml device, but got {device}")
+    if device.index:
+        raise RuntimeError(f"there is no device {device}; LAZYML_BACKEND picks the GPU of lazyml:0")
+
+
 def content_of(storage: Storage) -> Content:
     try:
         return storage.content  # type: ignore[no-any-return]

@@ -78,17 +78,24 @@ def to_copy(
     non_blocking: bool = False,
     memory_format: torch.memory_format | None = None,
 ) -> torch.Tensor:
+    if layout not in (None, torch.strided):
+        raise NotImplementedError(f"the lazyml device has no {layout} tensors")
     dtype, source = dtype or x.dtype, x.device
     if device is None or device == source or (device.type == source.type and not device.index):
         return _convert_on_device(x, dtype, memory_format)  # type: ignore[no-any-return]
     strides = _strides_like(x, memory_format)
     if device.type != "lazyml":
         return torch.empty_strided(x.shape, strides, dtype=dtype, device=device).copy_(x)
-    if device.index:
-        raise RuntimeError(f"there is no device {device}; LAZYML_BACKEND picks the GPU of lazyml:0")
+    storages.require_our_device(device)
     return _uploaded(x.to("cpu", dtype), strides)
 
 
 @kernel("_local_scalar_dense")
 def item(x: torch.Tensor) -> Any:
     return storages.download(x).item()
+
+
+@kernel("record_stream")
+def record_stream(x: torch.Tensor, stream: torch.Stream) -> None:
+    """All streams are one, so memory is never reused too early."""
+    storages.require_our_device(stream.device)

@@ -9,7 +9,8 @@ import torch
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.torch import private, storages
-from lazyml.torch.layouts import Layout
+from lazyml.torch.dtypes import ours
+from lazyml.torch.layouts import Layout, as_elements_of
 from lazyml.torch.table import kernel, operators
 
 kernel("as_strided _reshape_alias")(private.as_strided)
@@ -36,7 +37,10 @@ def set_layout(
     size: Sequence[int],
     stride: Sequence[int] = (),
 ) -> torch.Tensor:
-    storages.content_of(storage)  # which refuses that of another device
+    node, _, _ = storages.content_of(storage)  # which refuses that of another device
+    if node.dtype is dtypes.uint8 and x.element_size() > 1 and not node.nbytes % x.element_size():
+        # Bytes from a file get their dtype once, and not in each operation that reads them.
+        storages.assign(storage, as_elements_of(storages.whole_value(storage), ours(x.dtype)))
     if offset < 0 or min(stride, default=0) < 0:
         raise RuntimeError(f"set_ got a negative offset or stride: {offset}, {list(stride)}")
     strides = tuple(stride) or torch.empty(size, device="meta").stride()

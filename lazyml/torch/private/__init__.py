@@ -1,12 +1,15 @@
 """Every use of PyTorch's private interfaces, each with its reason.
 
-`self_test.py` tries them on a release that is not known to have them.
+This file has those that the table needs, and its siblings patch PyTorch. `self_test.py` tries
+them on a release that is not known to have them.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,6 +20,15 @@ KEY = "PrivateUse1"
 
 _C: Any = torch._C
 _aten = torch.ops.aten
+
+
+def replace_everywhere(old: Any, new: Any, *names: str) -> None:
+    """Patch a function in each module that has it by one of these names, whoever imported first."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            members = object.__getattribute__(module, "__dict__")  # a lazy module stays asleep
+            members.update({name: new for name in names if members.get(name) is old})
+
 
 # Operators. The public `torch.ops` has no name for their type, nor for their schemas.
 

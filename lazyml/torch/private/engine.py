@@ -7,12 +7,11 @@ import functools
 import itertools
 import struct
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from lazyml.torch.private import NAME
+from lazyml.torch.private import neighbour
 
 _C: Any = torch._C
 _DeviceType = _C._autograd.DeviceType
@@ -55,32 +54,52 @@ class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
 class _Engine(_C._ImperativeEngine):  # type: ignore[misc]
     """Runs our backward passes on the calling thread, which has the caller's lazyml settings."""
 
-    def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
-        run = functools.partial(super().run_backward, roots, *args, **kwargs)
-        _start_threads(_run_backward)
-        if any(isinstance(x, torch.Tensor) and x.device.type not in ("cpu", NAME) for x in roots):
-            return run()
+    def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        _start_threads()
+        is_theirs = neighbour.is_in_use() and _first_accelerator(tensors) == neighbour.device.type
+        mode = (
+            neighbour.as_accelerator()
+            if is_theirs
+            else torch.autograd.set_multithreading_enabled(False)
+        )
         try:
-            with torch.autograd.set_multithreading_enabled(False):
-                return run()
-        except Exception:
+            with mode:
+                return _run_backward(tensors, *args, **kwargs)
+        except Exception as error:
+            if "opt_ready_stream && opt_parent_stream" in str(error):
+                raise RuntimeError(
+                    f"PyTorch cannot run this backward pass on {neighbour.device} in a process "
+                    "that has imported lazyml.torch. Use one of the two devices."
+                ) from error
             if not hasattr(_taken, "error"):
                 raise
         raise vars(_taken).pop("error")
+
+
+def _first_accelerator(roots: Any) -> str | None:
+    """The kind of device that a backward pass meets first, besides the CPU."""
+    steps = [x.grad_fn if isinstance(x, torch.Tensor) else x.node for x in roots]
+    devices, seen = [x.device for x in roots if isinstance(x, torch.Tensor)], set()
+    while not (found := [x.type for x in devices if x.type != "cpu"]) and steps:
+        if (step := steps.pop()) is not None and step not in seen:
+            seen.add(step)
+            steps += [following for following, _ in step.next_functions]
+            devices = [x.device for x in step._input_metadata]
+    return found[0] if found else None
 
 
 _run_backward = torch.autograd.Variable._execution_engine.run_backward
 
 
 @functools.cache
-def _start_threads(run_backward: Callable[..., Any]) -> None:
+def _start_threads() -> None:
     """The first backward pass starts a thread for each device, and then none can run after a fork.
 
     We need no thread, so an empty pass comes first, during which our device poses as a CPU.
     """
     _answers[_NO_EXCEPTION] = _DeviceType.CPU
     try:
-        run_backward((), (), False, False, (), True, True)
+        _run_backward((), (), False, False, (), True, True)
     finally:
         _answers[_NO_EXCEPTION] = _DeviceType.PrivateUse1
 

@@ -2,23 +2,45 @@
 
 from __future__ import annotations
 
-from types import ModuleType
+import functools
 from typing import Any
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from lazyml.torch.private import KEY, NAME, engine
+from lazyml.torch import module
+from lazyml.torch.private import KEY, NAME, Operator, accelerator, engine, memory, neighbour
 
 _C: Any = torch._C
-_library = torch.library.Library("aten", "IMPL")
+_libraries = [torch.library.Library(space, "IMPL") for space in ("aten", "_")]
+#: Other kinds of tensors have dispatch keys of their own.
+_KINDS = {"Sparse": "sparse", "SparseCsr": "sparse", "Quantized": "quantized"}
 
 
-def register_device(module: ModuleType) -> None:
+def require_free_place() -> None:
+    holder = _C._get_privateuse1_backend_name()
+    if holder != "privateuseone" or hasattr(torch, holder):
+        raise ImportError(
+            f"PyTorch has room for one device from another package, and {holder!r} has taken it. "
+            "Do not import that package. If PyTorch loads it by itself, set "
+            "TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+        )
+
+
+def register_device() -> None:
+    # Without the first, checkpointing skips our random state. Without the second, seeding does.
+    vars(module).update(_initialized=True, _is_in_bad_fork=lambda: False)
     _setup_privateuseone_for_python_backend(NAME, module, device_guard=engine.Guard())
-    engine.install()
+    for part in (engine, memory, accelerator, neighbour):
+        part.install()
     for key in (KEY, f"Autograd{KEY}"):
-        _library.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
+        _libraries[0].impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
+    for prefix, kind in _KINDS.items():
+        _libraries[1].fallback(functools.partial(_refuse, kind), prefix + KEY)
+
+
+def _refuse(kind: str, op: Operator, *args: Any, **kwargs: Any) -> None:
+    raise NotImplementedError(f"the lazyml device has no {kind} tensors, which {op} needs")
 
 
 def _can_swap_data(old: torch.Tensor, new: torch.Tensor) -> bool:

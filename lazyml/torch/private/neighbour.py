@@ -1,0 +1,105 @@
+"""Keeps the accelerator that PyTorch was built for, such as CUDA, working beside us.
+
+PyTorch knows one accelerator, and prefers ours as soon as that has its name.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import platform
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lazyml.torch import private
+
+_C: Any = torch._C
+_library = torch.library.Library("aten", "IMPL")
+
+#: The CPU, if the build has no accelerator. This is read before we register.
+device: torch.device = _C._get_accelerator()
+
+
+def is_available() -> bool:
+    return device.type != "cpu" and torch.get_device_module(device).is_available()
+
+
+def is_in_use() -> bool:
+    if device.type == "cpu":
+        return False
+    module = torch.get_device_module(device)
+    return bool(getattr(module, "is_initialized", module.is_available)())
+
+
+@functools.cache
+def _our_claim() -> ctypes.c_bool | None:
+    """The flag that makes us the accelerator. Nothing clears it, and only its getter is exported.
+
+    On x86-64 the getter starts by loading a byte, at an offset from the next instruction.
+    """
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return None
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    getter = library["_ZN3c1033is_privateuse1_backend_registeredEv"]
+    start = ctypes.c_void_p.from_buffer(getter).value or 0
+    code = ctypes.string_at(start, 7)
+    if not code.startswith(b"\x0f\xb6\x05"):  # movzx eax, byte [rip + offset]
+        return None
+    return ctypes.c_bool.from_address(start + 7 + int.from_bytes(code[3:], "little", signed=True))
+
+
+_lock = threading.Lock()
+_passes = 0
+
+
+@contextlib.contextmanager
+def as_accelerator() -> Iterator[None]:
+    """Give it back its place for a backward pass, whose steps find their streams only by that."""
+    claim = _our_claim()
+
+    def count(change: int) -> None:
+        global _passes
+        with _lock:
+            _passes += change
+            if claim is not None:
+                claim.value = not _passes
+
+    count(1)
+    try:
+        yield
+    finally:
+        count(-1)
+
+
+def _cuda(tensor: torch.Tensor, device: Any = None, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """A bare index would be taken for one of the accelerator's."""
+    device = torch.device("cuda", device) if isinstance(device, int) else device
+    return _C.TensorBase.cuda(tensor, device, *args, **kwargs)  # type: ignore[no-any-return]
+
+
+_is_pinned_for = private.composite_kernel(torch.ops.aten.is_pinned.default)
+
+
+def _is_pinned(tensor: torch.Tensor, for_device: torch.device | None = None) -> bool:
+    if not is_in_use():
+        return False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # naming the device is deprecated
+        return bool(_is_pinned_for(tensor, for_device or device))
+
+
+def install() -> None:
+    # `torch.distributed` picks its back end by this. `get_device_module` caches that it is us.
+    torch.get_device_module()
+    torch.get_device_module(None)
+    _C._get_accelerator = lambda check=False: device
+    if device.type != "cpu":
+        _library.impl("is_pinned", _is_pinned, "CPU")
+    if device.type == "cuda":
+        torch.Tensor.cuda = _cuda  # type: ignore[assignment, method-assign]
