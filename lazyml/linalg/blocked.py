@@ -35,17 +35,21 @@ from lazyml.ops.movement import contiguous, flatten
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.tensor import Tensor
 
-#: The columns of Cholesky's panel, whose threads keep one row each, and of a CPU's triangle.
+#: The columns of Cholesky's panel, whose threads keep one row each, and of any panel on a CPU.
 _WIDE_PANEL = 64
 #: The panels that one of Cholesky's products updates. More would waste work above the diagonal.
 _WIDEST_UPDATE = 16
 
 
 def _width(a: Tensor, widest: int = 32) -> int:
+    if not a.device.capabilities.is_gpu:
+        return _WIDE_PANEL
     return factors.panel_width(a.device.capabilities, a.dtype.itemsize, widest)
 
 
 def _tallest(panel: Tensor) -> int:
+    if not panel.device.capabilities.is_gpu:
+        return panel.shape[-2]
     return factors.panel_height(panel.device.capabilities, panel.dtype.itemsize, panel.shape[-1])
 
 
@@ -55,7 +59,7 @@ def _half(order: int, width: int) -> int:
 
 def substitute(t: Tensor, b: Tensor, lower: bool, unit: bool = False) -> Tensor:
     """The solution of `t @ x = b`, for one triangle of `t`."""
-    width = _width(t) if t.device.capabilities.is_gpu else _WIDE_PANEL
+    width = _width(t)
     if (order := t.shape[-1]) <= width:
         return run(factors.Substitution, t, b, lower=lower, unit=unit)[0]
     half, step = _half(order, width), 1 if lower else -1
@@ -158,6 +162,24 @@ def eliminate(a: Tensor, b: Tensor | None = None) -> Elimination:
         strips.append(columns(strip, 0, height - width + sides))
         signs.append(as_column(sign))
     return Elimination(blocks, strips, reduction.prod(beside(*signs), -1))
+
+
+def lu(a: Tensor) -> tuple[Tensor, Tensor]:
+    """L below the diagonal and U in the rest, and the old number of each row."""
+    (height, length), width = a.shape[-2:], _width(a)
+    if length <= min(height, width):
+        top, lower, order, _ = _pivot(a)
+        return above(top, lower), order
+    half = height if length > height else _half(length, width)
+    left, order = lu(columns(a, 0, half))
+    top, lower, right = rows(left, 0, half), rows(left, half), columns(a, half)
+    strip = substitute(top, take_rows(right, columns(order, 0, half)), lower=True, unit=True)
+    if half == height:
+        return beside(top, strip), order
+    rest, later = lu(take_rows(right, columns(order, half)) - lower @ strip)
+    packed = above(beside(top, strip), beside(take_rows(lower, later), rest))
+    moved = take_rows(as_column(columns(order, half)), later)[..., 0]
+    return packed, beside(columns(order, 0, half), moved)
 
 
 class Reflections(NamedTuple):

@@ -92,7 +92,7 @@ class _Copier:
         if x.layout != torch.strided or x.is_conj() or x.is_neg():
             return x.to(self._device, self(x.dtype), copy=True)
         storage = x.untyped_storage()
-        key = storage.data_ptr() or id(x), x.dtype
+        key = storage.data_ptr() or object(), x.dtype
         if key not in self.storages:
             is_whole = x.is_contiguous() and x.nbytes == storage.nbytes()
             whole = x if is_whole else torch.empty(0, dtype=x.dtype).set_(storage)

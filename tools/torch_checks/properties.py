@@ -129,3 +129,40 @@ def _any_values(call: Call, ours: Observed, theirs: Observed) -> None:
     require_alike(ours.results, theirs.results, "result")
     strides = replace(call, function=lambda *a, **k: call.function(*a, **k).stride())
     require(strides.observe(DEVICE).results == strides.observe("cpu").results, "strides differ")
+
+
+def _require_orthonormal(columns: torch.Tensor) -> None:
+    products = columns.mH @ columns
+    identity = torch.eye(products.shape[-1], dtype=products.dtype)
+    require_close(products, identity.expand_as(products), "product of the vectors")
+
+
+@_judges(NOT_UNIQUE, "svd svd_lowrank pca_lowrank")
+def _singular_vectors(call: Call, ours: Observed, theirs: Observed) -> None:
+    """The same values, with orthonormal vectors that give the same matrix."""
+    require_alike(ours.results, theirs.results, "result")
+    require_close(ours.results[1], theirs.results[1], "singular values")
+    call.compare(ours, theirs, ("gradients", "storages"))
+
+    def matrix(u: torch.Tensor, s: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return (u[..., : s.shape[-1]] * s[..., None, :]) @ v[..., : s.shape[-1]].mH
+
+    require_close(matrix(*ours.results), matrix(*theirs.results), "product of the factors")
+    _require_orthonormal(ours.results[0])
+    _require_orthonormal(ours.results[2])
+
+
+@_judges(NOT_UNIQUE, "linalg.svd")
+def _singular_vectors_as_rows(call: Call, *both: Observed) -> None:
+    turned = (x._replace(results=(*x.results[:2], x.results[2].mH)) for x in both)
+    _singular_vectors(call, *turned)
+
+
+@_judges(NOT_UNIQUE, "linalg.eigh linalg.eig")
+def _eigenvectors(call: Call, ours: Observed, theirs: Observed) -> None:
+    """The same values, and the same vectors but for a factor of magnitude 1."""
+    require_alike(ours.results, theirs.results, "result")
+    (values, vectors), (expected_values, expected) = ours.results, theirs.results
+    phases = (vectors.conj() * expected).sum(-2, keepdim=True).sgn()
+    require_close((values, vectors * phases), (expected_values, expected), "result")
+    call.compare(ours, theirs, ("gradients", "storages"))

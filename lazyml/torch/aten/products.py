@@ -6,6 +6,7 @@ and do not use the words that people know from the CPU and CUDA.
 
 from __future__ import annotations
 
+import string
 from typing import Any
 
 from lazyml import ops
@@ -164,6 +165,27 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 def vdot(a: Tensor, b: Tensor) -> Tensor:
     _require_factors(a, b, (1, 1))
     return ops.vecdot(a, b)
+
+
+@lowers("linalg_cross")
+def cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
+    _require_dtypes(a, b, "input and other")
+    return ops.cross(cast(a, _wide(a.dtype)), cast(b, _wide(a.dtype)), axis=dim)
+
+
+@lowers("_trilinear", meta=False)
+def trilinear(a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Tensor:
+    """The sum of a product of three, each of which lacks some axes. PyTorch's loops over one."""
+    _require_dtypes(a, b)
+    _require_dtypes(b, c)
+    rank = a.ndim + len(axes[0])
+    *operands, kept = (
+        "".join(
+            string.ascii_letters[at] for at in range(rank) if at not in [x % rank for x in some]
+        )
+        for some in axes[:4]
+    )
+    return ops.einsum(f"{','.join(operands)}->{kept}", a, b, c)
 
 
 @lowers("_grouped_mm", meta=False)
