@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 import fnmatch
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tools.torch_checks.outcomes import Outcome, in_workers, new_worker, report
 
@@ -33,6 +33,17 @@ def _check(dtype: str, limit: int | None, name: str) -> Outcome:
     return opinfo.check(name, dtype, limit)
 
 
+def outcomes(
+    patterns: Sequence[str], dtype: str = "float32", limit: int | None = None, jobs: int = 1
+) -> Iterator[Outcome]:
+    workers = [new_worker() for _ in range(jobs)]
+    known = workers[0].submit(_names).result()
+    if unknown := [x for x in patterns if not fnmatch.filter(known, x)]:
+        raise LookupError(f"no operator is named {' or '.join(unknown)}")
+    names = [x for x in known if any(fnmatch.fnmatchcase(x, pattern) for pattern in patterns)]
+    return in_workers(functools.partial(_check, dtype, limit), names, workers)
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("tools/torch-check operators", description=__doc__)
     add = parser.add_argument
@@ -44,10 +55,8 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     if options.jobs < 1 or (options.samples is not None and options.samples < 1):
         parser.error("--jobs and --samples must be at least 1")
-    workers = [new_worker() for _ in range(options.jobs)]
-    known = workers[0].submit(_names).result()
-    if unknown := [x for x in options.names if not fnmatch.filter(known, x)]:
-        parser.error(f"no operator is named {' or '.join(unknown)}")
-    names = [x for x in known if any(fnmatch.fnmatchcase(x, y) for y in options.names)]
-    check = functools.partial(_check, options.dtype, options.samples)
-    return report(in_workers(check, names, workers), options.verbose)
+    try:
+        found = outcomes(options.names, options.dtype, options.samples, options.jobs)
+    except LookupError as error:
+        parser.error(str(error))
+    return report(found, options.verbose)
