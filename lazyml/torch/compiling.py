@@ -1,7 +1,7 @@
 """The back end of `torch.compile`.
 
-PyTorch hands over a graph of ATen calls for the forward pass, and one for the backward pass. Each is
-run on the device once, as one `repeatable` call. Later calls add one node to our graph, so both
+PyTorch hands over a graph of ATen calls for the forward pass, and one for the backward pass. Each
+is run on the device once, as one `repeatable` call. Later calls add one node to our graph, so both
 passes and the optimiser's step still end up in one plan.
 """
 
@@ -18,7 +18,8 @@ from lazyml.torch.recipes import repeatable
 
 def compile_graph(graph: torch.fx.GraphModule, examples: Any) -> Callable[[list[Any]], Any]:
     function: Callable[..., Any] = graph.forward
-    if all(map(_can_be_skipped, graph.graph.nodes)):
+    nodes = graph.graph.nodes
+    if all(map(_can_be_skipped, nodes)) and not any(map(_extends_an_input, nodes)):
         function = repeatable(function, "a compiled graph")
 
     def run(arguments: list[Any]) -> Any:
@@ -43,3 +44,11 @@ def _can_be_skipped(node: torch.fx.Node) -> bool:
     result = result[0] if isinstance(result, list | tuple) and result else result
     is_on_host = isinstance(result, torch.Tensor) and result.is_cpu
     return not (is_on_host and torch.Tag.nondeterministic_seeded in op.tags)
+
+
+def _extends_an_input(node: torch.fx.Node) -> bool:
+    """Whether a step may grow a cache. No two calls are then alike, and `growing.py` must see them."""
+    if node.target is not torch.ops.aten.cat.default:
+        return False
+    first = node.all_input_nodes[0]
+    return first.op == "placeholder" and isinstance(first.meta["val"].numel(), torch.SymInt)

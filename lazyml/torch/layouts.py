@@ -44,6 +44,13 @@ class Layout(NamedTuple):
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
 
 
+class Growth(NamedTuple):
+    """Says that only the start of one axis of a storage's value is in use; see `growing.py`."""
+
+    axis: int
+    length: int
+
+
 def row_major(shape: Shape) -> Layout:
     strides = (math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
     return Layout(shape, tuple(strides))
@@ -95,7 +102,7 @@ def _slices(
     return tuple(grid), tuple(slices)
 
 
-def _permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
+def permuted(x: Tensor, order: tuple[int, ...]) -> Tensor:
     return x if order == tuple(range(x.ndim)) else view_of(x, views.permute(x.shape, order))
 
 
@@ -116,7 +123,7 @@ def read(whole: Tensor, layout: Layout) -> Tensor:
     if (route := _route(layout, whole.size)) is None:
         return taken(reshaped(whole, (whole.size,)), _positions(layout, whole))
     part = reshaped(whole, route.grid)[route.slices]._snapshot() if route.slices else whole
-    part = _permuted(reshaped(part, route.stored), views.inverse_order(route.order))
+    part = permuted(reshaped(part, route.stored), views.inverse_order(route.order))
     return expand(part, layout.shape)
 
 
@@ -131,12 +138,37 @@ def written(whole: Tensor, layout: Layout, value: Tensor) -> Tensor:
         return reshaped(scatter(flat, places, value), whole.shape)
     if layout.repeats:
         value = value[tuple(slice(None if stride else 1) for stride in layout.strides)]
-    value = _permuted(value, route.order)
+    value = permuted(value, route.order)
     if route.slices is None:
         return value
     grid = reshaped(whole, route.grid)._snapshot()
     grid[route.slices] = reshaped(value, grid[route.slices].shape)
     return reshaped(grid, whole.shape)
+
+
+def around_padding(
+    layout: Layout, shape: Shape, growth: Growth
+) -> tuple[Layout, int | None] | None:
+    """The layout in a padded value of `shape`, and which of its axes runs along the padded one.
+
+    None if it mixes that axis with another.
+    """
+    inner = math.prod(shape[growth.axis + 1 :])
+    period, padded_period = growth.length * inner, shape[growth.axis] * inner
+    outer, rest = divmod(layout.offset, period)
+    start, reach = divmod(rest, inner)
+    strides, along = list(layout.strides), None
+    for axis, (extent, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
+        if extent == 1:
+            strides[axis] = 1
+        elif stride % period == 0:
+            strides[axis] = stride // period * padded_period
+        elif stride == inner and along is None and start + extent <= growth.length:
+            along = axis
+        elif (reach := reach + (extent - 1) * stride) >= inner:
+            return None
+    offset = outer * padded_period + rest
+    return Layout(layout.shape, tuple(strides), offset), None if start else along
 
 
 def _require_inside(whole: Tensor, layout: Layout) -> None:

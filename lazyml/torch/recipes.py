@@ -1,8 +1,8 @@
 """Makes a repeated call cheap: it adds one node to the graph, and runs none of its own code.
 
 The first call with some sizes, strides, dtypes and numbers is made on stand-ins. What it built
-becomes the body of a composite, and with the layouts of its results that is a *recipe*. An operator,
-one of PyTorch's decompositions and a whole graph from `torch.compile` are all treated so.
+becomes the body of a composite, and with the layouts of its results that is a *recipe*. An
+operator, one of PyTorch's decompositions and a whole graph from `torch.compile` are all treated so.
 
 Numbers reach a body at run time, and bodies that differ in nothing else are one object. A new
 learning rate or slice offset therefore makes a new recipe, and no new plan.
@@ -27,10 +27,11 @@ from lazyml.ir import dtypes
 from lazyml.ir.node import INDEX_CHECK, Composite, IndexCheck, Node, Op, clock, topological
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
-from lazyml.torch import private
+from lazyml.torch import growing, private
 from lazyml.torch.generators import KEY_WORD, key_words
+from lazyml.torch.layouts import Growth
 from lazyml.torch.pending import recording, work
-from lazyml.torch.storages import Growth, Storage, is_ours, layout_of, new_storage
+from lazyml.torch.storages import Storage, is_ours, layout_of, new_storage
 
 Function = Callable[..., Any]
 
@@ -50,6 +51,10 @@ class _Unrepeatable(BaseException):
 class _NoReads(Region):
     def withholds(self, node: Node) -> str | None:
         raise _Unrepeatable
+
+
+_RECORDING, _NO_READS = Mode(recording, True), Mode(ambient.regions, (_NoReads(),))
+_NO_TRACE, _KEEP_PENDING = Mode(ambient.trace, None), Mode(ambient.keep_pending, True)
 
 
 class _Result(NamedTuple):
@@ -107,6 +112,10 @@ def repeatable(function: Function, name: str) -> Function:
     A call that reads a value, or that takes or gives CPU tensors with axes, is simply made.
     """
 
+    def keeping_padding(*args: Any, **kwargs: Any) -> Any:
+        result = growing.on_padded(name, call, args, kwargs)
+        return function(*args, **kwargs) if result is None else result
+
     def call(*args: Any, **kwargs: Any) -> Any:
         signature: list[Any] = [function, torch.get_default_dtype()]
         operands: list[torch.Tensor] = []
@@ -120,7 +129,7 @@ def repeatable(function: Function, name: str) -> Function:
             shelf = _shelf(*signature)
             if not shelf:
                 try:
-                    shelf.append(_record(function, name, args, kwargs))
+                    shelf.append(_record(keeping_padding, name, args, kwargs))
                 except _Unrepeatable:
                     shelf.append(None)
             recipe = shelf[0]
@@ -134,7 +143,7 @@ def repeatable(function: Function, name: str) -> Function:
 
 
 def _describe(items: Iterable[Any], signature: list[Any], operands: list[torch.Tensor]) -> Any:
-    """Add all that a recipe may depend on to `signature`. Returns the generator, if there is one."""
+    """Add all that a recipe may depend on to `signature`. Returns the generator among them."""
     generator = None
     for x in items:
         kind = type(x)
@@ -258,7 +267,7 @@ def _record(function: Function, name: str, args: Any, kwargs: Any) -> Recipe:
     storages = [x.untyped_storage() for x in stand_ins]
     given = [storage.content[0] for storage in storages]  # type: ignore[attr-defined]
     forms = [(x.dtype, layout_of(x), id(x.untyped_storage())) for x in stand_ins]
-    with Mode(recording, True), Mode(ambient.regions, (_NoReads(),)), Mode(ambient.trace, None):
+    with _RECORDING, _NO_READS, _NO_TRACE, _KEEP_PENDING, ambient.without_autocast():
         returned = function(*args, **kwargs)
     if any(repr(x.item()) != value for x, value in host_numbers):
         raise _Unrepeatable

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,17 +23,10 @@ from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import layouts, private
 from lazyml.torch.dtypes import ours, theirs
-from lazyml.torch.layouts import Layout
+from lazyml.torch.layouts import Growth, Layout
 from lazyml.torch.pending import recording, work
 
 Storage = Any
-
-
-class Growth(NamedTuple):
-    """Says that only the start of one axis of a storage's node is in use; see `growing.py`."""
-
-    axis: int
-    length: int
 
 
 #: What a storage carries, as its attribute `content`. A plain tuple is the quickest to make.
@@ -92,6 +85,10 @@ def content_of(storage: Storage) -> Content:
         ) from None
 
 
+def growth_of(tensor: torch.Tensor) -> Growth | None:
+    return content_of(tensor.untyped_storage())[2]
+
+
 def whole_value(storage: Storage) -> Tensor:
     """All that a storage holds, in any shape and dtype."""
     tracing.give_up("it uses PyTorch's tensors")
@@ -119,8 +116,21 @@ def _with_lazy_signs(value: Tensor, tensor: torch.Tensor) -> Tensor:
 
 def value_of(tensor: torch.Tensor) -> Tensor:
     """The present value of a tensor of our device. Later writes to either leave the other alone."""
-    whole = layouts.as_elements_of(whole_value(tensor.untyped_storage()), ours(tensor.dtype))
-    return _with_lazy_signs(layouts.read(whole, layout_of(tensor)), tensor)._snapshot()
+    if found := in_padded_value(tensor):
+        whole, layout, _ = found
+    else:
+        whole = layouts.as_elements_of(whole_value(tensor.untyped_storage()), ours(tensor.dtype))
+        layout = layout_of(tensor)
+    return _with_lazy_signs(layouts.read(whole, layout), tensor)._snapshot()
+
+
+def in_padded_value(tensor: torch.Tensor) -> tuple[Tensor, Layout, int | None] | None:
+    """For a tensor on a growing storage: its padded value, and `layouts.around_padding`."""
+    node, device, growth = content_of(tensor.untyped_storage())
+    if growth is None or node.dtype is not ours(tensor.dtype) or not tensor.numel():
+        return None
+    found = layouts.around_padding(layout_of(tensor), node.shape, growth)
+    return found and (Tensor(node, device), *found)
 
 
 def new_tensor(value: Tensor, strides: tuple[int, ...] | None = None) -> torch.Tensor:

@@ -22,6 +22,7 @@ import torch
 
 from lazyml.ambient import Mode
 from lazyml.torch import private
+from lazyml.torch.caches import growing_cat
 from lazyml.torch.lowering import Lowering, assign_out, assign_self
 from lazyml.torch.private import Operator
 from lazyml.torch.recipes import Function, repeatable
@@ -135,7 +136,7 @@ def _variants(op: Operator, function: Function) -> Iterator[tuple[Operator, Func
 
 
 def _needs_kernel(op: Operator) -> bool:
-    """False if PyTorch has one for every device. That of a structured operator only calls `out=`."""
+    """False if PyTorch has one for every device. A structured operator's only calls `out=`."""
     composites = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
     return private.has_kernel(op, "CPU") and not any(private.has_kernel(op, x) for x in composites)
 
@@ -160,6 +161,8 @@ def install() -> None:
     add_variants(pure)
     for op, function in spelt.items():
         kernels.setdefault(op, function)
+    (cat,) = operators("cat")
+    kernels[cat] = growing_cat(kernels[cat])
     for op, function in kernels.items():
         _libraries[0].impl(op, function, private.KEY)
     _libraries[1].fallback(lacking, private.KEY)

@@ -149,6 +149,7 @@ def main() -> int:
     parser.add_argument("--arrays", action="store_true", help="sorts, scans, FFTs and so on")
     parser.add_argument("--sweep", action="store_true", help="irregular shapes")
     parser.add_argument("--onnx", action="store_true", help="imported models beside lm.models")
+    parser.add_argument("--pytorch", action="store_true", help="PyTorch programs on our device")
     parser.add_argument("--host", action="store_true", help="the host's share of the work")
     parser.add_argument("--cpu", action="store_true", help="the CPU back end beside PyTorch's")
     parser.add_argument("--cpu-models", action="store_true", help="published models on the CPU")
@@ -169,12 +170,12 @@ def main() -> int:
     if options.cpu or options.cpu_models:
         return _run_cpu(options)
     has_llama_cpp = shutil.which("llama-bench", path=options.llama_cpp)
-    needs_gpu = options.rows or options.arrays or options.sweep or options.onnx
+    needs_gpu = options.rows or options.arrays or options.sweep or options.onnx or options.pytorch
     if not (needs_gpu or options.host or options.language):
         options.host = True
         if _torch_has_gpu():
             options.rows = list(ROWS)
-            options.arrays = options.sweep = options.onnx = True
+            options.arrays = options.sweep = options.onnx = options.pytorch = True
             options.language = LANGUAGE_ROWS if has_llama_cpp else ["formats"]
     elif needs_gpu and not _torch_has_gpu():
         parser.error("that compares with PyTorch on a CUDA card, and there is none")
@@ -191,6 +192,8 @@ def main() -> int:
             importlib.import_module("tools.benchmarks.sweep").run_sweep()
         if options.onnx:
             importlib.import_module("tools.benchmarks.imported").run_imported()
+        if options.pytorch:
+            importlib.import_module("tools.benchmarks.programs").run_programs(str(device))
         failures += _run_language(options) if options.language else 0
     return int(failures > 0)
 
