@@ -12,6 +12,7 @@ from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.nn.functional import pooling
 from lazyml.nn.functional.operands import Sizes, per_axis, widened
+from lazyml.nn.functional.sampling import keys_cubic
 from lazyml.ops.arguments import as_integers
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
 from lazyml.ops.indexing import narrow
@@ -95,24 +96,31 @@ def interpolate(
     counts = per_axis("the output's size", size, rank)
     if mode == "area":
         return getattr(pooling, f"adaptive_avg_pool{rank}d")(x, counts)  # type: ignore[no-any-return]
+    given = [None] * rank if factors is None or recompute_scale_factor else factors.tolist()
+    return resized(x, counts, given, mode, bool(align_corners))
 
+
+def source_step(x: Tensor, axis: int, count: int, factor: float | None, corners: bool) -> Any:
+    """How far apart results lie in `x`, in PyTorch's precision: rounding decides what is picked."""
+    real: Any = np.float64 if x.dtype is dtypes.float64 else np.float32
+    if corners:
+        return real(x.shape[axis] - 1) / real(count - 1) if count > 1 else real(0)
+    return real(1 / factor) if factor else real(x.shape[axis]) / real(count)
+
+
+def resized(
+    x: Tensor, counts: Sequence[int], factors: Sequence[float | None], mode: str, corners: bool
+) -> Tensor:
+    """`interpolate` for checked arguments. Without a factor, the sizes place an axis's results."""
     x, dtype = widened(x) if mode in _BLENDING else (x, x.dtype)
-    # Positions are worked out in PyTorch's precision, since rounding decides which pixel is picked.
-    real: Any = np.float64 if dtype is dtypes.float64 else np.float32
-    for axis, count in enumerate(counts, 2):
-        extent = x.shape[axis]
-        if align_corners:
-            step = real(extent - 1) / real(max(count - 1, 1))
-        elif factors is None or recompute_scale_factor:
-            step = real(extent) / real(count)
-        else:
-            step = real(1 / factors[axis - 2])
-        centre = real(0 if align_corners or mode == "nearest" else 0.5)
-        positions = (np.arange(count, dtype=real) + centre) * step
+    for axis, (count, factor) in enumerate(zip(counts, factors, strict=True), 2):
+        step = source_step(x, axis, count, factor, corners)
+        centre = step.dtype.type(0 if corners or mode == "nearest" else 0.5)
+        positions = (np.arange(count, dtype=step.dtype) + centre) * step
         if mode in _BLENDING:
             x = _blend(x, axis, positions - centre, cubic=mode == "bicubic")
         else:
-            x = _pick(x, axis, np.minimum(positions.astype(np.int32), extent - 1))
+            x = _pick(x, axis, np.minimum(positions.astype(np.int32), x.shape[axis] - 1))
     return cast(x, dtype)
 
 
@@ -132,16 +140,10 @@ def _blend(x: Tensor, axis: int, positions: Array, cubic: bool) -> Tensor:
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         index = np.floor(positions) + offset
         distance = np.abs(positions - index)
-        weight = _keys_cubic(distance) if cubic else 1 - distance
+        weight = keys_cubic(distance) if cubic else 1 - distance
         weight = weight.reshape((-1,) + (1,) * (x.ndim - axis - 1))
         values = ops.take(x, index.clip(0, x.shape[axis] - 1).astype(np.int32), axis)
         term = values * ops.asarray(weight, x.dtype, device=x.device)
         result = term if result is None else result + term
     assert result is not None
     return result
-
-
-def _keys_cubic(distance: Array, a: float = -0.75) -> Array:
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return np.asarray(np.where(distance <= 1, near, far))

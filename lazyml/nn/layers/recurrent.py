@@ -10,39 +10,12 @@ from lazyml.ir.dtypes import DTypeLike
 from lazyml.nn import functional as F
 from lazyml.nn.functional.noise import check_probability
 from lazyml.nn.functional.operands import as_input
+from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
 from lazyml.nn.layers.linear import blank, fill_uniform
 from lazyml.nn.module import Module
 from lazyml.ops.conversion import TensorLike
-from lazyml.ops.custom_gradients import Function
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.tensor import Tensor
-
-State = tuple[Tensor, ...]
-
-
-class _Unstack(Function):
-    """Splits a sequence into steps. Plain slices would each have a gradient of its whole size."""
-
-    @staticmethod
-    def forward(context: Any, sequence: Tensor) -> State:
-        return tuple(step.copy() for step in sequence)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return ops.stack(gradients)
-
-
-class _Stack(Function):
-    """Joins steps. Its gradient is sliced at run-time offsets, so all steps share their kernels."""
-
-    @staticmethod
-    def forward(context: Any, *steps: Tensor) -> Tensor:
-        return ops.stack(steps)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> State:
-        return tuple(gradient)
-
 
 class _Recurrence(Module):
     """The base of cells and layers: it makes the weights of a direction, and runs one step."""
@@ -123,19 +96,14 @@ class _LongShortTerm(_Recurrence):
     _state_count = 2
 
     def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        enter, keep, candidate, show = ops.split(from_input + from_hidden, 4, -1)
-        cell = F.sigmoid(keep) * state[1] + F.sigmoid(enter) * ops.tanh(candidate)
-        return F.sigmoid(show) * ops.tanh(cell), cell
+        return lstm_step(from_input, from_hidden, state)
 
 
 class _Gated(_Recurrence):
     _gates = 3
 
     def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        new, old = ops.split(from_input, 3, -1), ops.split(from_hidden, 3, -1)
-        reset, keep = F.sigmoid(new[0] + old[0]), F.sigmoid(new[1] + old[1])
-        candidate = ops.tanh(new[2] + reset * old[2])
-        return (candidate + keep * (state[0] - candidate),)
+        return gru_step(from_input, from_hidden, state)
 
 
 class _Cell(_Recurrence):
@@ -199,10 +167,10 @@ class _Layer(_Recurrence):
     def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
         order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
         outputs = []
-        for from_input in _Unstack.apply(self._project(x, "ih" + suffix))[order]:
+        for from_input in Unstack.apply(self._project(x, "ih" + suffix))[order]:
             state = self._step(from_input, state, suffix)
             outputs.append(state[0])
-        return _Stack.apply(*outputs[order]), state
+        return Stack.apply(*outputs[order]), state
 
     def forward(self, input: TensorLike, hx: Any = None) -> tuple[Tensor, Any]:
         """Run over a sequence, and return `(output, state)`.

@@ -11,7 +11,7 @@ from lazyml.ir import dtypes
 from lazyml.nn.functional.operands import widened
 from lazyml.onnx.graph import Node
 from lazyml.onnx.operators.convolution import Sizes, window_grid
-from lazyml.onnx.operators.resampling import interpolated, linear_taps, within
+from lazyml.nn.functional.sampling import interpolated, linear_taps, within
 from lazyml.onnx.operators.table import choose, operator
 from lazyml.ops.conversion import cast
 from lazyml.ops.movement import contiguous

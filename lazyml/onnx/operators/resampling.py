@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from lazyml import ops
 from lazyml.ir import dtypes
-from lazyml.nn.functional.operands import widened
+from lazyml.nn.functional.sampling import keys_cubic, sampled
 from lazyml.onnx.operators.table import (
     Static,
     choose,
@@ -22,16 +21,6 @@ from lazyml.ops.arguments import as_axes
 from lazyml.ops.conversion import cast
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
-
-#: The positions along one axis that each sample mixes, and their weights.
-Taps = list[tuple[Tensor, Tensor]]
-
-
-def _cubic(distance: Any, a: float, where: Callable[..., Any]) -> Any:
-    """Keys' kernel, for a distance of 0 to 2."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return where(distance <= 1, near, ((distance - 5) * distance + 8) * distance * a - 4 * a)
-
 
 def _sources(mode: str, extent: int, count: int, scale: float, roi: Sequence[float]) -> Array:
     """Where each of `count` results lies in an axis of the input."""
@@ -82,7 +71,7 @@ def _taps(sources: Array, is_cubic: bool, shrink: float, a: float) -> tuple[Arra
     reach = math.ceil(radius / shrink)
     positions = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.minimum(np.abs(positions - sources) * shrink, radius)
-    return positions.astype(np.int64), _cubic(distance, a, np.where) if is_cubic else 1 - distance
+    return positions.astype(np.int64), keys_cubic(distance, a) if is_cubic else 1 - distance
 
 
 @operator("Resize")
@@ -138,55 +127,6 @@ def resize(
     return ops.where(outside, ops.asarray(extrapolation_value, dtype), x) if outside.any() else x
 
 
-def _reflected(at: Tensor, low: float, high: float) -> Tensor:
-    span = high - low
-    return low + span - abs((at - low) % (2 * span) - span) if span else at * 0
-
-
-def linear_taps(at: Tensor) -> Taps:
-    low = ops.floor(at)
-    return [(low, low + 1 - at), (low + 1, at - low)]
-
-
-def within(taps: Taps, extent: int) -> Taps:
-    """With positions that are indices into an axis. What lay outside it has no weight."""
-    return [
-        (
-            cast(place.clip(0, extent - 1), dtypes.int32),
-            ops.where((place >= 0) & (place < extent), weight, 0),
-        )
-        for place, weight in taps
-    ]
-
-
-def interpolated(x: Tensor, axes: Sequence[Taps]) -> Tensor:
-    """(N, C, samples) of an image, given taps of shape (N, 1, 1, samples) for each spatial axis."""
-    # The taps of all axes are combined along axis 2.
-    positions, weights = ops.zeros_like(axes[0][0][0]), ops.ones_like(axes[0][0][1])
-    for taps, extent in zip(axes, x.shape[2:], strict=True):
-        positions = ops.concat([positions * extent + place for place, _ in taps], 2)
-        weights = ops.concat([weights * weight for _, weight in taps], 2)
-    samples = ops.take_along_axis(x.flatten(2)[:, :, None], positions)
-    return cast(ops.where(weights == 0, 0, samples * weights).sum(2), x.dtype)
-
-
-def _grid_taps(at: Tensor, extent: int, mode: str, padding: str, corners: bool) -> Taps:
-    def inside(at: Tensor) -> Tensor:
-        if padding == "reflection":
-            at = _reflected(at, *((0, extent - 1) if corners else (-0.5, extent - 0.5)))
-        return at if padding == "zeros" else at.clip(0, extent - 1)
-
-    at = (at + 1) / 2 * (extent - 1) if corners else ((at + 1) * extent - 1) / 2
-    if mode == "cubic":
-        places = [ops.floor(at) + step for step in (-1, 0, 1, 2)]
-        taps = [(inside(place), _cubic(abs(at - place), -0.75, ops.where)) for place in places]
-    elif mode == "linear":
-        taps = linear_taps(inside(at))
-    else:
-        taps = [(ops.rint(inside(at)), ops.ones_like(at))]
-    return within(taps, extent)
-
-
 @operator("GridSample")
 def grid_sample(
     x: Tensor,
@@ -201,9 +141,4 @@ def grid_sample(
     choose("padding_mode", padding_mode, dict.fromkeys(("zeros", "border", "reflection")))
     if (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, len(x), x.ndim - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
-    points, _ = widened(grid.reshape(len(x), 1, 1, math.prod(grid.shape[1:-1]), x.ndim - 2))
-    taps = [
-        _grid_taps(points[..., -1 - number], extent, mode, padding_mode, bool(align_corners))
-        for number, extent in enumerate(x.shape[2:])
-    ]
-    return interpolated(x, taps).reshape(*x.shape[:2], *grid.shape[1:-1])
+    return sampled(x, grid, mode, padding_mode, bool(align_corners))

@@ -9,7 +9,7 @@ which lets `torch.compile`, checkpointing and saved-tensor hooks treat them as a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,10 +21,8 @@ from lazyml.nn.functional.attention import attention_operands
 from lazyml.ops.attention import backward_pass, forward_pass
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch import private
+from lazyml.torch.aten.defining import define, overrides
 from lazyml.torch.generators import Keyed
-from lazyml.torch.lowering import Lowering
-from lazyml.torch.recipes import repeatable
 
 _ROLES = ("query", "key", "value", "mask")
 _OPERANDS = (
@@ -32,8 +30,6 @@ _OPERANDS = (
     "float dropout, bool causal, float? scale, bool grouped"
 )
 
-_library = torch.library.Library(private.NAME, "FRAGMENT")
-_overrides = torch.library.Library("aten", "IMPL")
 
 
 class _Call(NamedTuple):
@@ -60,15 +56,6 @@ class _Call(NamedTuple):
         if self.keep is not None:
             operands["keep"] = self.keep.reshape(*operands["query"].shape[:3], self.key.shape[-2])
         return operands, leading
-
-
-def _define(signature: str, on_meta: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    name = _library.define(signature)
-    op = getattr(getattr(torch.ops, private.NAME), name).default
-    _library.impl(name, on_meta, "Meta")
-    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    _library.impl(name, repeatable(Lowering(op, function, True, (), False), str(op)), private.KEY)
-    return op
 
 
 # What the results are like
@@ -158,13 +145,13 @@ def _kept(seed: Tensor, shape: Sequence[int], dropout: float) -> Tensor:
     return Keyed(*ops.unstack(cast(seed, dtypes.uint32))).random(tuple(shape)) >= dropout
 
 
-_attention = _define(f"attention({_OPERANDS}, bool saves) -> Tensor[]", _forward_on_meta, _forward)
-_attention_backward = _define(
+_attention = define(f"attention({_OPERANDS}, bool saves) -> Tensor[]", _forward_on_meta, _forward)
+_attention_backward = define(
     f"attention_backward(Tensor gradient, Tensor[] saved, bool[4] needs, {_OPERANDS}) -> Tensor[]",
     _backward_on_meta,
     _backward,
 )
-_attention_keep = _define(
+_attention_keep = define(
     "attention_keep(Tensor seed, SymInt[] shape, float dropout) -> Tensor", _kept_on_meta, _kept
 )
 
@@ -227,6 +214,7 @@ class _Attention(torch.autograd.Function):
         return tuple(next(gradients) if needed else None for needed in needs)
 
 
+@overrides("scaled_dot_product_attention")
 def scaled_dot_product_attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -251,7 +239,3 @@ def scaled_dot_product_attention(
     if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in arguments[:4]):
         return _Attention.apply(*arguments)  # type: ignore[no-any-return,no-untyped-call]
     return _attention(*(arguments if seed is None else _with_keep(*arguments)), False)[0]  # type: ignore[no-any-return]
-
-
-for _key in (private.KEY, f"Autograd{private.KEY}"):
-    _overrides.impl("scaled_dot_product_attention", scaled_dot_product_attention, _key)

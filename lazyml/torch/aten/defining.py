@@ -1,0 +1,57 @@
+"""For layers that PyTorch would take apart: operators of our own, and how calls reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from lazyml.torch import private
+from lazyml.torch.lowering import Lowering
+from lazyml.torch.private import Operator
+from lazyml.torch.recipes import Function, repeatable
+from lazyml.torch.table import operators
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_own = torch.library.Library(private.NAME, "FRAGMENT")
+_aten = torch.library.Library("aten", "IMPL")
+
+
+def lowered(op: Operator, function: Function, *, meta: bool = True) -> Function:
+    """The kernel that `lowers` would enter in the table."""
+    return repeatable(Lowering(op, function, meta, (), False), str(op))
+
+
+def define(signature: str, on_meta: Function, function: Function) -> Operator:
+    """A pure operator `lazyml::...`, written in our operations. Autograd does not look inside."""
+    name = _own.define(signature)
+    op = getattr(getattr(torch.ops, private.NAME), name).default
+    _own.impl(name, on_meta, "Meta")
+    _own.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    _own.impl(name, lowered(op, function), private.KEY)
+    return op
+
+
+def overrides(names: str) -> Callable[[F], F]:
+    """Replace a composite operator on our device. Autograd sees the calls that the function makes."""
+
+    def enter(function: F) -> F:
+        for op in operators(names):
+            for key in (private.KEY, f"Autograd{private.KEY}"):
+                _aten.impl(op, function, key)
+        return function
+
+    return enter
+
+
+def describes(name: str) -> Callable[[F], F]:
+    """Give an operator the meta kernel that it lacks, without which it cannot be compiled."""
+
+    def enter(function: F) -> F:
+        if not private.has_kernel(*operators(name), "Meta"):
+            _aten.impl(name, function, "Meta")
+        return function
+
+    return enter

@@ -1,0 +1,109 @@
+"""What `nn.MultiheadAttention` and `nn.TransformerEncoder` call for inference.
+
+An encoder turns a padded batch into a nested tensor, which our device lacks. Here the batch stays
+padded, and its mask is handed from layer to layer beside it.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from lazyml.torch.storages import Storage
+from lazyml.torch.table import kernel
+
+#: The `mask_type` of a mask (N, S) of keys. Others broadcast to the scores as they are.
+_OF_KEYS = 1
+#: Where the batches that stand for nested tensors have their padding.
+_paddings: weakref.WeakKeyDictionary[Storage, torch.Tensor] = weakref.WeakKeyDictionary()
+
+
+@kernel("_native_multi_head_attention")
+def multi_head_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    width: int,
+    heads: int,
+    in_weight: torch.Tensor,
+    in_bias: torch.Tensor,
+    out_weight: torch.Tensor,
+    out_bias: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    if query is key is value:
+        parts = F.linear(query, in_weight, in_bias).chunk(3, -1)
+    else:
+        parts = tuple(map(F.linear, (query, key, value), in_weight.chunk(3), in_bias.chunk(3)))
+    query, key, value = (x.unflatten(-1, (heads, width // heads)).transpose(1, 2) for x in parts)
+    seen, weights = None, None
+    if mask is not None:
+        seen = (mask[:, None, None] if mask_type == _OF_KEYS else mask).logical_not()
+    if need_weights:
+        scores = query @ key.mT / math.sqrt(width // heads)
+        weights = (scores if seen is None else scores.where(seen, -math.inf)).softmax(-1)
+        output, weights = weights @ value, weights.mean(1) if average_weights else weights
+    else:
+        output = F.scaled_dot_product_attention(query, key, value, seen)
+    return F.linear(output.transpose(1, 2).flatten(2), out_weight, out_bias), weights
+
+
+@kernel("_transformer_encoder_layer_fwd")
+def encoder_layer(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    for_attention, (use_gelu, norm_first, eps) = arguments[:6], arguments[6:9]
+    norms, linears = (arguments[9:11], arguments[11:13]), (arguments[13:15], arguments[15:17])
+    mask, mask_type = (*arguments[17:], None, None)[:2]
+    if (padding := _paddings.get(x.untyped_storage())) is not None:
+        mask, mask_type = padding, _OF_KEYS
+
+    def attend(x: torch.Tensor) -> torch.Tensor:
+        options = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        return multi_head_attention(x, x, x, *for_attention, **options)[0]
+
+    def feed_forward(x: torch.Tensor) -> torch.Tensor:
+        return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *linears[0])), *linears[1])
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + block(F.layer_norm(x, x.shape[-1:], weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), x.shape[-1:], weight, bias, eps)
+    if padding is not None:
+        _paddings[x.untyped_storage()] = padding
+    return x
+
+
+def _after_first_gap(mask: torch.Tensor) -> torch.Tensor:
+    return mask.logical_not().cumsum(1, dtype=torch.int32) > 0
+
+
+@kernel("_nested_tensor_from_mask_left_aligned")
+def is_left_aligned(x: torch.Tensor, mask: torch.Tensor) -> bool:
+    return not (mask & _after_first_gap(mask)).any()
+
+
+@kernel("_nested_tensor_from_mask")
+def nested_from_mask(x: torch.Tensor, mask: torch.Tensor, check: bool = True) -> torch.Tensor:
+    if check:  # an encoder has checked already, and other callers need a real nested tensor
+        raise NotImplementedError("aten._nested_tensor_from_mask: lazyml has no nested tensors")
+    padding = _after_first_gap(mask)
+    x = x.masked_fill(padding[..., None], 0)
+    _paddings[x.untyped_storage()] = padding
+    return x
+
+
+@kernel("to_padded_tensor")
+def to_padded_tensor(x: torch.Tensor, value: float, shape: Any = None) -> torch.Tensor:
+    if (padding := _paddings.get(x.untyped_storage())) is None:
+        raise NotImplementedError(
+            "aten.to_padded_tensor: lazyml has no nested tensors. A TransformerEncoder whose layers "
+            "have hooks or a forward of their own needs enable_nested_tensor=False."
+        )
+    return x.masked_fill(padding[..., None], value)
