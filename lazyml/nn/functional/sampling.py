@@ -79,8 +79,8 @@ def _grid_taps(at: Tensor, extent: int, mode: str, padding: str, corners: bool) 
 def sampled(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) -> Tensor:
     """An image (N, C, ...) at the points of a grid (N, ..., rank), which has the last axis first.
 
-    Coordinates run from -1 to 1. `mode` is "nearest", "linear" or "cubic", and `padding` is "zeros",
-    "border" or "reflection".
+    Coordinates run from -1 to 1. `mode` is "nearest", "linear" or "cubic", and `padding` is
+    "zeros", "border" or "reflection".
     """
     points, _ = widened(grid.reshape(len(x), 1, 1, math.prod(grid.shape[1:-1]), x.ndim - 2))
     taps = [

@@ -17,6 +17,7 @@ from lazyml.ops.conversion import TensorLike
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.tensor import Tensor
 
+
 class _Recurrence(Module):
     """The base of cells and layers: it makes the weights of a direction, and runs one step."""
 

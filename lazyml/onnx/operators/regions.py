@@ -9,9 +9,9 @@ import numpy as np
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.nn.functional.operands import widened
+from lazyml.nn.functional.sampling import interpolated, linear_taps, within
 from lazyml.onnx.graph import Node
 from lazyml.onnx.operators.convolution import Sizes, window_grid
-from lazyml.nn.functional.sampling import interpolated, linear_taps, within
 from lazyml.onnx.operators.table import choose, operator
 from lazyml.ops.conversion import cast
 from lazyml.ops.movement import contiguous

@@ -22,6 +22,7 @@ from lazyml.ops.conversion import cast
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 
+
 def _sources(mode: str, extent: int, count: int, scale: float, roi: Sequence[float]) -> Array:
     """Where each of `count` results lies in an axis of the input."""
     at, exact = np.arange(count, dtype=np.float64), scale * extent

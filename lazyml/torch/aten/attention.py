@@ -31,7 +31,6 @@ _OPERANDS = (
 )
 
 
-
 class _Call(NamedTuple):
     """The arguments of `_OPERANDS`, as PyTorch's tensors or as ours."""
 

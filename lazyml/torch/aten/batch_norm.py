@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from lazyml import ops
-from lazyml.ir import dtypes
 from lazyml.nn.functional.batch_normalization import moments, other_axes, training_gradients
 from lazyml.nn.functional.normalization import fitted
 from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.defining import lowered
 from lazyml.torch.aten.gradients import wanted
 from lazyml.torch.aten.norms import affine, per_channel, wide
 from lazyml.torch.table import lowers, spells
@@ -78,9 +78,7 @@ def in_evaluation(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *
     return _normalised(x, weight, bias, mean, variance, False, *rest)
 
 
-@lowers("_batch_norm_with_update")
-def with_update(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
-    return *_normalised(x, weight, bias, mean, variance, True, *rest), ops.zeros(0, dtypes.uint8)
+_in_training = lowered(_aten._native_batch_norm_legit.default, _normalised)
 
 
 @spells("native_batch_norm _native_batch_norm_legit")
@@ -92,12 +90,12 @@ def batch_norm(
     if mean is None:
         return _aten._native_batch_norm_legit.no_stats(x, weight, bias, training, *rest)
     if training:
-        return _aten._batch_norm_with_update(x, weight, bias, mean, variance, *rest)[:3]
+        return _in_training(x, weight, bias, mean, variance, True, *rest)
     output, *_ = _aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *rest)
     return output, mean.new_empty(0), mean.new_empty(0)
 
 
-@lowers("native_batch_norm_backward batch_norm_backward")
+@lowers("native_batch_norm_backward")
 def batch_norm_backward(
     gradient: Tensor,
     input: Tensor,
@@ -109,7 +107,6 @@ def batch_norm_backward(
     training: bool,
     eps: float,
     needs: Any,
-    *reserve: Tensor,
 ) -> Any:
     x, channels = wide(input), input.shape[1]
     gain = _stretched(ops.ones(channels) if weight is None else weight, x)

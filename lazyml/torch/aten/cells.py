@@ -57,7 +57,9 @@ def gru_cell_backward(gradient: Tensor, workspace: Tensor, has_bias: bool) -> An
     of_candidate = gradient * (1 - keep) * (1 - candidate * candidate)
     of_reset = of_candidate * old * reset * (1 - reset)
     of_keep = gradient * (state - candidate) * keep * (1 - keep)
-    of_gates = [ops.concat((of_reset, of_keep, x), -1) for x in (of_candidate, of_candidate * reset)]
+    of_gates = [
+        ops.concat((of_reset, of_keep, x), -1) for x in (of_candidate, of_candidate * reset)
+    ]
     return *of_gates, gradient * keep, *(x.sum(0) if has_bias else None for x in of_gates)
 
 

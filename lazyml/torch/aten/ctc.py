@@ -40,7 +40,9 @@ def _arrivals(scores: Tensor, labels: Tensor, active: Tensor, start: Any) -> tup
 class _Trellis:
     """For log-probabilities (T, N, C) and padded targets (N, S)."""
 
-    def __init__(self, x: Tensor, targets: Tensor, times: Tensor, counts: Tensor, blank: int) -> None:
+    def __init__(
+        self, x: Tensor, targets: Tensor, times: Tensor, counts: Tensor, blank: int
+    ) -> None:
         #: Each sequence's last state, and whether it has each step.
         self.last = 2 * counts[:, None]
         self.active = iota((len(x), 1, 1), 0, x.device) < times[:, None]

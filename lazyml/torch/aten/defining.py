@@ -35,7 +35,7 @@ def define(signature: str, on_meta: Function, function: Function) -> Operator:
 
 
 def overrides(names: str) -> Callable[[F], F]:
-    """Replace a composite operator on our device. Autograd sees the calls that the function makes."""
+    """Replace a composite operator on our device. Autograd sees the function's own calls."""
 
     def enter(function: F) -> F:
         for op in operators(names):

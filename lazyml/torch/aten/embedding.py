@@ -18,12 +18,13 @@ from lazyml.tensor.tensor import Tensor
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
-
 #: ATen's numbers for the modes of a bag, after the sum's.
 _MEAN, _MAX = 1, 2
 
 
-def _combined(count: int, index: Tensor, values: Tensor, how: str = "add", start: float = 0) -> Tensor:
+def _combined(
+    count: int, index: Tensor, values: Tensor, how: str = "add", start: float = 0
+) -> Tensor:
     """`count` rows, each of which combines the `values` that have its number in a checked index."""
     blank = ops.full((count, *values.shape[index.ndim :]), start, values.dtype)
     return scatter(blank, select(blank, {0: index}, 0), values, how)
@@ -86,7 +87,9 @@ def embedding_bag(
     if not (count and ids.size):
         return tuple(ops.zeros(x.shape, x.dtype) for x in result)
     ordered = (offsets[0] == 0) & ops.all(offsets[1:] >= offsets[:-1]) & (offsets[-1] <= len(ids))
-    offsets = required(offsets, ordered, "offsets must rise from 0 to at most the number of indices")
+    offsets = required(
+        offsets, ordered, "offsets must rise from 0 to at most the number of indices"
+    )
     number = iota(ids.shape, 0, ids.device)
     owners = ops.searchsorted(cast(offsets, dtypes.int32), number, side="right") - 1
     bags, rows = _spare_if_padding(owners, ids, count, padding), F.embedding(ids, table)
@@ -94,7 +97,9 @@ def embedding_bag(
     winners = ops.zeros(result[3].shape, ids.dtype)
     if mode == _MAX:
         peaks = _combined(count + 1, bags, rows, "maximum", -math.inf)
-        places = ops.where((rows == taken(peaks, bags)) | ops.isnan(rows), number[:, None], len(ids))
+        places = ops.where(
+            (rows == taken(peaks, bags)) | ops.isnan(rows), number[:, None], len(ids)
+        )
         first = _combined(count + 1, bags, places, "minimum", len(ids))[:count]
         output = ops.where(sizes[:count, None] > 0, peaks[:count], 0)
         winners = taken(ids, ops.minimum(first, len(ids) - 1))
@@ -142,6 +147,12 @@ def embedding_bag_backward(
 
 @lowers("_embedding_bag_per_sample_weights_backward")
 def bag_weights_backward(
-    gradient: Tensor, table: Tensor, ids: Tensor, offsets: Any, owners: Tensor, mode: int, padding: int
+    gradient: Tensor,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Any,
+    owners: Tensor,
+    mode: int,
+    padding: int,
 ) -> Tensor:
     return (_of_entries(gradient, owners, ids, padding) * F.embedding(ids, table)).sum(1)

@@ -67,7 +67,7 @@ def _on_meta(operands: Any, counts: list[int], active: Any, kind: str, reverse: 
 
 
 _recurrence = define(
-    "recurrence(Tensor[] operands, int[] counts, Tensor? active, str kind, bool reverse) -> Tensor[]",
+    "recurrence(Tensor[] xs, int[] counts, Tensor? active, str kind, bool reverse) -> Tensor[]",
     _on_meta,
     _derivative,
 )
@@ -105,7 +105,9 @@ def _layers(
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
     initial = initial if kind == "lstm" else [initial]
     if any(part.dtype != x.dtype for part in (*initial, *parameters)):
-        raise RuntimeError(f"the states and weights of an RNN must have its input's dtype, {x.dtype}")
+        raise RuntimeError(
+            f"the states and weights of an RNN must have its input's dtype, {x.dtype}"
+        )
     each = len(parameters) // (layers * (1 + bidirectional))
     finals: list[list[torch.Tensor]] = []
     for layer in range(layers):
@@ -136,7 +138,9 @@ def _packed(kind: str, data: torch.Tensor, sizes: torch.Tensor, *rest: Any) -> A
     active = torch.arange(int(sizes[0]), device="cpu") < sizes[:, None]
     places = active.flatten().nonzero()[:, 0].to(data.device)
     x = data.new_zeros(active.numel(), data.shape[1]).index_copy(0, places, data)
-    output, *state = _layers(kind, x.unflatten(0, active.shape), active[..., None].to(x.device), *rest)
+    output, *state = _layers(
+        kind, x.unflatten(0, active.shape), active[..., None].to(x.device), *rest
+    )
     return output.flatten(0, 1).index_select(0, places), *state
 
 

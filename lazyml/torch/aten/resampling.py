@@ -92,7 +92,9 @@ _enter("_upsample_lanczos2d_aa", _filtered, lambda at: np.sinc(at) * np.sinc(at 
 def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
     """As PyTorch's manual has it, a coordinate that is NaN counts as -1."""
     names = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
-    return sampled(_wide(x, "aten.grid_sampler"), ops.where(ops.isnan(grid), -1, grid), *names, corners)
+    return sampled(
+        _wide(x, "aten.grid_sampler"), ops.where(ops.isnan(grid), -1, grid), *names, corners
+    )
 
 
 @lowers("grid_sampler_2d_backward grid_sampler_3d_backward")

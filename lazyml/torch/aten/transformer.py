@@ -103,7 +103,7 @@ def nested_from_mask(x: torch.Tensor, mask: torch.Tensor, check: bool = True) ->
 def to_padded_tensor(x: torch.Tensor, value: float, shape: Any = None) -> torch.Tensor:
     if (padding := _paddings.get(x.untyped_storage())) is None:
         raise NotImplementedError(
-            "aten.to_padded_tensor: lazyml has no nested tensors. A TransformerEncoder whose layers "
-            "have hooks or a forward of their own needs enable_nested_tensor=False."
+            "aten.to_padded_tensor: lazyml has no nested tensors. A TransformerEncoder whose "
+            "layers have hooks or a forward of their own needs enable_nested_tensor=False."
         )
     return x.masked_fill(padding[..., None], value)
