@@ -13,19 +13,26 @@ from lazyml.nn.functional.operands import fixed
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
-from lazyml.torch.aten.promotion import computes, in_dtype, selects, widened
+from lazyml.torch.aten.promotion import (
+    computes,
+    computes_floats,
+    in_dtype,
+    require_float,
+    selects,
+    widened,
+)
 from lazyml.torch.aten.reductions import axes_of
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
 selects("relu")(F.relu)
-computes("leaky_relu")(F.leaky_relu)
-computes("hardsigmoid")(F.hardsigmoid)
-computes("hardswish")(F.hardswish)
-computes("gelu")(F.gelu)
-computes("glu")(F.glu)
-computes("mish")(F.mish)
-computes("softplus")(F.softplus)
+computes_floats("leaky_relu")(F.leaky_relu)
+computes_floats("hardsigmoid")(F.hardsigmoid)
+computes_floats("hardswish")(F.hardswish)
+computes_floats("gelu")(F.gelu)
+computes_floats("glu")(F.glu)
+computes_floats("mish")(F.mish)
+computes_floats("softplus")(F.softplus)
 
 
 def _except_where(is_flat: Tensor, x: Tensor) -> Tensor:
@@ -50,14 +57,14 @@ def hardtanh_backward(gradient: Tensor, x: Tensor, low: Any, high: Any) -> Tenso
     return _except_where((x <= low) | (x >= high), gradient)
 
 
-@computes("leaky_relu_backward")
+@computes_floats("leaky_relu_backward")
 def leaky_relu_backward(gradient: Tensor, x: Tensor, slope: Any, is_result: bool) -> Tensor:
     if is_result and slope < 0:
         raise RuntimeError("an in-place leaky_relu with a negative slope has no gradient")
     return ops.where(x > 0, gradient, gradient * slope)
 
 
-@computes("_prelu_kernel")
+@computes_floats("_prelu_kernel")
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     return ops.where(x > 0, x, x * slope)
 
@@ -72,7 +79,7 @@ def hardshrink(x: Tensor, border: Any) -> Tensor:
     return _except_where(abs(x) <= border, x)
 
 
-@computes("softshrink")
+@computes_floats("softshrink")
 def softshrink(x: Tensor, border: Any) -> Tensor:
     return x - ops.clip(x, -border, border)
 
@@ -82,12 +89,12 @@ def shrink_backward(gradient: Tensor, x: Tensor, border: Any) -> Tensor:
     return _except_where(abs(x) <= border, gradient)
 
 
-@computes("hardsigmoid_backward")
+@computes_floats("hardsigmoid_backward")
 def hardsigmoid_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return _except_where(~(abs(x) < 3), gradient / 6)
 
 
-@computes("hardswish_backward")
+@computes_floats("hardswish_backward")
 def hardswish_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return _except_where(x <= -3, ops.where(x < 3, gradient * (x / 3 + 0.5), gradient))
 
@@ -122,26 +129,26 @@ def silu(x: Tensor) -> Tensor:
 @computes("silu_backward")
 def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
     gate, one = sigmoid(x), fixed(1, x)
-    return gradient * ops.conj(gate * (one + x * (one - gate)))
+    return gradient * gate * (one + x * (one - gate))
 
 
-@computes("mish_backward")
+@computes_floats("mish_backward")
 def mish_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return pulled_back(F.mish, *ops.broadcast_arrays(gradient, x))[0]
 
 
-@computes("gelu_backward")
+@computes_floats("gelu_backward")
 def gelu_backward(gradient: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     gelu = functools.partial(F.gelu, approximate=approximate)
     return pulled_back(gelu, *ops.broadcast_arrays(gradient, x))[0]
 
 
-@computes("elu")
+@computes_floats("elu")
 def elu(x: Tensor, alpha: Any, scale: Any, input_scale: Any) -> Tensor:
     return ops.where(x > 0, x * scale, ops.expm1(x * input_scale) * (alpha * scale))
 
 
-@computes("elu_backward")
+@computes_floats("elu_backward")
 def elu_backward(
     gradient: Tensor, alpha: Any, scale: Any, input_scale: Any, is_result: bool, x: Tensor
 ) -> Tensor:
@@ -151,7 +158,7 @@ def elu_backward(
     return gradient * ops.where(x <= 0, rise * input_scale, scale)
 
 
-@computes("softplus_backward")
+@computes_floats("softplus_backward")
 def softplus_backward(gradient: Tensor, x: Tensor, beta: Any, border: Any) -> Tensor:
     return ops.where(x * beta > border, gradient, gradient * F.sigmoid(x * beta))
 
@@ -159,15 +166,16 @@ def softplus_backward(gradient: Tensor, x: Tensor, beta: Any, border: Any) -> Te
 @lowers("log_sigmoid_forward")
 def log_sigmoid(x: Tensor, *, result: list[Result]) -> tuple[Tensor, Tensor]:
     """The second result is scratch space of the CPU's kernel."""
+    require_float("log_sigmoid", x.dtype)
     return F.logsigmoid(x), ops.zeros(result[1].shape, x.dtype)
 
 
-@computes("log_sigmoid_backward")
+@computes_floats("log_sigmoid_backward")
 def log_sigmoid_backward(gradient: Tensor, x: Tensor, scratch: Tensor) -> Tensor:
     return gradient * F.sigmoid(-x)
 
 
-@computes("glu_backward")
+@computes_floats("glu_backward")
 def glu_backward(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
     values, gates = ops.split(x, 2, dim)
     gates = F.sigmoid(gates)
@@ -179,17 +187,20 @@ def glu_backward(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
 
 @lowers("_softmax")
 def softmax(x: Tensor, dim: int, half_to_float: bool, *, result: Result) -> Tensor:
+    require_float("softmax", x.dtype)
     return F.softmax(x, dim, result.dtype)
 
 
 @lowers("_log_softmax")
 def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, result: Result) -> Tensor:
+    require_float("log_softmax", x.dtype)
     return F.log_softmax(x, dim, result.dtype)
 
 
 @lowers("_safe_softmax")
 def safe_softmax(x: Tensor, dim: int, dtype: DType | None, *, result: Result) -> Tensor:
     """A row that is all masked gives zeros."""
+    require_float("softmax", result.dtype)
     peak = reduce(widened(x, result.dtype), "maximum", axes_of(x, dim))
     return _except_where(peak == fixed(-math.inf, peak), F.softmax(in_dtype(x, result.dtype), dim))
 

@@ -16,7 +16,7 @@ import numpy as np
 from lazyml import ops
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.approximation import fitted, integral, power_series
-from lazyml.torch.aten.promotion import computes
+from lazyml.torch.aten.promotion import computes_floats
 
 #: Where the power series end.
 _BORDER = 2
@@ -105,21 +105,21 @@ def scaled_bessel_i(order: int, x: Tensor) -> Tensor:
 
 
 for _n in 0, 1:
-    computes(f"special_bessel_j{_n}")(functools.partial(bessel_j, _n))
-    computes(f"special_bessel_y{_n}")(functools.partial(bessel_y, _n))
-    computes(f"special_modified_bessel_k{_n}")(functools.partial(bessel_k, _n, False))
-    computes(f"special_scaled_modified_bessel_k{_n}")(functools.partial(bessel_k, _n, True))
-    computes(f"special_i{_n}e")(functools.partial(scaled_bessel_i, _n))
-computes("i0 special_modified_bessel_i0")(ops.i0)
+    computes_floats(f"special_bessel_j{_n}")(functools.partial(bessel_j, _n))
+    computes_floats(f"special_bessel_y{_n}")(functools.partial(bessel_y, _n))
+    computes_floats(f"special_modified_bessel_k{_n}")(functools.partial(bessel_k, _n, False))
+    computes_floats(f"special_scaled_modified_bessel_k{_n}")(functools.partial(bessel_k, _n, True))
+    computes_floats(f"special_i{_n}e")(functools.partial(scaled_bessel_i, _n))
+computes_floats("i0 special_modified_bessel_i0")(ops.i0)
 
 
-@computes("special_i1 special_modified_bessel_i1")
+@computes_floats("special_i1 special_modified_bessel_i1")
 def bessel_i1(x: Tensor) -> Tensor:
     half = ops.exp(abs(x) / 2)  # `exp` overflows before the result does
     return ops.where(ops.isinf(x), x, half * scaled_bessel_i(1, x) * half)
 
 
-@computes("special_spherical_bessel_j0")
+@computes_floats("special_spherical_bessel_j0")
 def spherical_bessel_j0(x: Tensor) -> Tensor:
     return ops.where(x == 0, 1, ops.where(ops.isinf(x), 0, ops.sin(x) / x))
 
@@ -131,7 +131,7 @@ def _airy_series(x: Tensor, first: int) -> Tensor:
     return power_series(terms, x * x * x, (1.5 * _BORDER) ** 2)
 
 
-@computes("special_airy_ai")
+@computes_floats("special_airy_ai")
 def airy_ai(x: Tensor) -> Tensor:
     value, slope = 3 ** (-2 / 3) / math.gamma(2 / 3), -(3 ** (-1 / 3)) / math.gamma(1 / 3)
     near = value * _airy_series(x, 0) + slope * x * _airy_series(x, 1)

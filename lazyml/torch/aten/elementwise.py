@@ -11,7 +11,15 @@ from lazyml.ops.complex_numbers import complex_of
 from lazyml.ops.conversion import cast
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.promotion import compares, computes, in_dtype, require_fit, selects, widened
+from lazyml.torch.aten.promotion import (
+    compares,
+    computes,
+    in_dtype,
+    require_fit,
+    require_float,
+    selects,
+    widened,
+)
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
@@ -93,14 +101,15 @@ def add_quotient(x: Tensor, first: Tensor, second: Tensor, *, value: Any) -> Ten
     return x + _scaled(first / second, value, x)
 
 
-@computes("div.Tensor_mode div.Scalar_mode")
-def divide(x: Any, y: Any, *, rounding_mode: str | None) -> Tensor:
-    x, y = alike(x, y)
-    if rounding_mode == "floor":
-        return x // y
-    if rounding_mode == "trunc":
-        return ops.trunc(x / y) if x.dtype.is_float else (x - ops.fmod(x, y)) // y
-    return x / y
+@lowers("div.Tensor_mode div.Scalar_mode")
+def divide(x: Any, y: Any, *, rounding_mode: str | None, result: Result) -> Tensor:
+    x, y = alike(widened(x, result.dtype), widened(y, result.dtype))
+    if rounding_mode != "trunc":
+        return x // y if rounding_mode == "floor" else x / y
+    if not x.dtype.is_inexact:
+        return (x - ops.fmod(x, y)) // y
+    # PyTorch rounds a quotient of halves first, unless the divisor is one number.
+    return ops.trunc(cast(x / y, result.dtype) if y.ndim else x / y)
 
 
 @selects("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
@@ -121,6 +130,7 @@ def fraction(x: Tensor) -> Tensor:
 @computes("lerp.Tensor lerp.Scalar")
 def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     """It steps from the nearer end, so that both are met exactly."""
+    require_float("lerp", start.dtype, or_complex=True)
     weight, span = alike(weight, end - start)
     is_near = abs(weight) < 0.5
     return ops.where(is_near, start, end) + ops.where(is_near, weight, weight - 1) * span

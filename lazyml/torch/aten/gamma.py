@@ -18,7 +18,7 @@ from lazyml.ops.float_functions import series
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.approximation import integral, power_series
-from lazyml.torch.aten.promotion import computes
+from lazyml.torch.aten.promotion import computes_floats
 
 #: Bernoulli's numbers of even index, from the second.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -51,7 +51,7 @@ def _lgamma_near_two(t: Tensor) -> Tensor:
     return t * power_series(map(_taylor_term, range(1, 40)), t, 0.5)
 
 
-@computes("lgamma")
+@computes_floats("lgamma")
 def lgamma(x: Tensor) -> Tensor:
     is_reflected = x < -0.5
     y = ops.where(is_reflected, -x, x)
@@ -69,7 +69,7 @@ def lgamma(x: Tensor) -> Tensor:
     return ops.where(ops.isinf(x), math.inf, ops.where(is_reflected, reflected, value))
 
 
-@computes("digamma")
+@computes_floats("digamma")
 def digamma(x: Tensor) -> Tensor:
     y = ops.where(x < 0, 1 - x, x)
     far = y + _FAR
@@ -95,20 +95,21 @@ def _hurwitz(s: Tensor, q: Tensor) -> Tensor:
     return total
 
 
-@computes("special_zeta special_zeta.self_scalar special_zeta.other_scalar")
+@computes_floats("special_zeta special_zeta.self_scalar special_zeta.other_scalar")
 def zeta(s: Any, q: Any) -> Tensor:
     s, q = alike(s, q)
     s = ops.minimum(s, 1e30)
     above, below = q - ops.floor(q), ops.ceil(q) - q
+    positive = _hurwitz(s, ops.where(q > 0, q, above))
     # The terms that are below zero mirror a part of another such sum.
-    mirrored = (_hurwitz(s, below) - _hurwitz(s, 1 - q)) * (1 - 2 * (s % 2))
-    mirrored = ops.where(s == ops.floor(s), mirrored, math.nan)
-    total = _hurwitz(s, ops.where(q > 0, q, above)) + ops.where(q > 0, 0, mirrored)
+    sign = ops.where(s == ops.floor(s), 1 - 2 * (s % 2), math.nan)
+    total = positive + sign * _hurwitz(s, below) - sign * _hurwitz(s, 1 - q)
+    total = ops.where(q > 0, positive, total)
     is_pole = (s == 1) | ((q <= 0) & (q == ops.floor(q)))
     return ops.where(s < 1, math.nan, ops.where(is_pole, math.inf, total))
 
 
-@computes("polygamma")
+@computes_floats("polygamma")
 def polygamma(n: int, x: Tensor) -> Tensor:
     if n == 0:
         return digamma(x)
@@ -131,7 +132,7 @@ def _shares_by_series(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 def _tail_by_quadrature(a: Tensor, x: Tensor) -> Tensor:
     """The share of the gamma distribution on the side of `x` that faces away from `a`.
 
-    With `t = x * exp(u)` the integrand falls from 1. The points crowd doubly exponentially at `u = 0`.
+    With `t = x * exp(u)` the integrand falls from 1, and the double exponential rule suits it.
     """
     density = 16 if x.dtype is dtypes.float64 else 8
     v = (cast(ops.arange(8 * density, dtype=dtypes.int32), x.dtype) - 3.7 * density) / density
@@ -159,11 +160,11 @@ def _shares(a: Tensor, x: Tensor) -> list[Tensor]:
     ]
 
 
-@computes("igamma")
+@computes_floats("igamma")
 def igamma(a: Tensor, x: Tensor) -> Tensor:
     return _shares(a, x)[0]
 
 
-@computes("igammac")
+@computes_floats("igammac")
 def igammac(a: Tensor, x: Tensor) -> Tensor:
     return _shares(a, x)[1]

@@ -47,6 +47,11 @@ def require_fit(x: Any, dtype: DType) -> None:
         torch.empty(2, dtype=theirs(dtype), device="cpu").fill_(x)
 
 
+def require_float(name: str, dtype: DType, or_complex: bool = False) -> None:
+    if not (dtype.is_inexact if or_complex else dtype.is_float):
+        raise NotImplementedError(f'"{name}" not implemented for {theirs(dtype)}')
+
+
 def common_dtype(x: Any, y: Any) -> DType:
     """The dtype in which two tensors or numbers are compared."""
 
@@ -62,8 +67,10 @@ def _entering(names: str, convert: Callable[[Any, DType], Any]) -> Callable[[F],
     def enter(function: F) -> F:
         @lowers(names)
         def entry(*operands: Any, result: Result, **options: Any) -> Tensor:
-            converted = (convert(x, result.dtype) for x in operands)
-            return expand(function(*converted, **options), result.shape)
+            value = function(*(convert(x, result.dtype) for x in operands), **options)
+            if value.dtype.is_inexact:  # some meta kernels would have it truncated
+                require_float(names.split()[0], result.dtype, or_complex=True)
+            return expand(value, result.shape)
 
         return function
 
@@ -73,6 +80,16 @@ def _entering(names: str, convert: Callable[[Any, DType], Any]) -> Callable[[F],
 def computes(names: str) -> Callable[[F], F]:
     """For arithmetic, whose operands are `widened`. The result is rounded once."""
     return _entering(names, widened)
+
+
+def computes_floats(names: str) -> Callable[[F], F]:
+    """The same for a formula that holds only for real floats. A meta kernel lets others pass."""
+
+    def convert(x: Any, dtype: DType) -> Any:
+        require_float(names.split()[0], dtype)
+        return widened(x, dtype)
+
+    return _entering(names, convert)
 
 
 def selects(names: str) -> Callable[[F], F]:

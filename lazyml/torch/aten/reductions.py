@@ -16,7 +16,7 @@ from lazyml.ops.conversion import bitcast, cast
 from lazyml.ops.norms import vector_norm
 from lazyml.ops.operands import require_real
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.promotion import in_dtype
+from lazyml.torch.aten.promotion import in_dtype, require_float
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import kernel, lowers
 
@@ -104,6 +104,13 @@ def equal(x: torch.Tensor, y: torch.Tensor) -> bool:
     return x.shape == y.shape and bool(torch.eq(x, y).all())
 
 
+@kernel("_assert_async _assert_async.msg")
+def assert_true(x: torch.Tensor, message: str = "Assertion is failed") -> None:
+    """It waits for the device, since it has no result whose read could raise."""
+    if not x:
+        raise RuntimeError(message)
+
+
 # Extremes. NaN beats every number, and of equal elements the first is found.
 
 
@@ -146,6 +153,7 @@ def min_and_position(x: Tensor, dim: int, *_: Any, result: list[Result]) -> tupl
 
 
 def _moments(spread: Any, x: Tensor, dim: Dims, correction: Any) -> tuple[Tensor, Tensor]:
+    require_float("std and var", x.dtype, or_complex=True)
     axes = axes_of(x, dim)
     return spread(x, axes, correction=1 if correction is None else correction), ops.mean(x, axes)
 

@@ -14,28 +14,28 @@ from lazyml import ops
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.approximation import fitted, integral
-from lazyml.torch.aten.promotion import computes
+from lazyml.torch.aten.promotion import computes_floats
 
 # Logarithms
 
 
-@computes("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
+@computes_floats("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
 def xlogy(x: Any, y: Any, log: Callable[[Tensor], Tensor] = ops.log) -> Tensor:
     x, y = alike(x, y)
     return ops.where((x == 0) & ~ops.isnan(y), 0, x * log(y))
 
 
-@computes("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar")
+@computes_floats("special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar")
 def xlog1py(x: Any, y: Any) -> Tensor:
     return xlogy(x, y, ops.log1p)
 
 
-@computes("special_entr")
+@computes_floats("special_entr")
 def entropy(x: Tensor) -> Tensor:
     return ops.where(x < 0, -math.inf, xlogy(-x, x))
 
 
-@computes("logit")
+@computes_floats("logit")
 def logit(x: Tensor, eps: float | None) -> Tensor:
     if eps is not None and eps >= 0:
         x, low = alike(x, eps)
@@ -43,7 +43,7 @@ def logit(x: Tensor, eps: float | None) -> Tensor:
     return ops.log(x / (1 - x))
 
 
-@computes("logit_backward")
+@computes_floats("logit_backward")
 def logit_backward(gradient: Tensor, x: Tensor, eps: float | None) -> Tensor:
     is_clipped = eps is not None and eps >= 0
     x, low = alike(x, eps if is_clipped else 0)
@@ -60,13 +60,13 @@ def _erfcx_shape(w: float) -> float:
     return float((1 + x) * integral(lambda t: np.exp(-t * (t + 2 * x))) * 2 / math.sqrt(math.pi))
 
 
-@computes("special_erfcx")
+@computes_floats("special_erfcx")
 def erfcx(x: Tensor) -> Tensor:
     positive = fitted(_erfcx_shape, 4 / (4 + abs(x))) / (1 + abs(x))
     return ops.where(x < 0, 2 * ops.exp(x * x) - positive, positive)
 
 
-@computes("special_log_ndtr")
+@computes_floats("special_log_ndtr")
 def log_ndtr(x: Tensor) -> Tensor:
     t = x * math.sqrt(0.5)
     return ops.where(x < -1, ops.log(erfcx(-t) / 2) - t * t, ops.log1p(ops.erfc(t) / -2))
@@ -94,12 +94,12 @@ def _erfinv(p: Tensor, depth: Tensor) -> Tensor:
     return p * ops.where(t < 1, fitted(_shallow_ratio, t), ops.where(t == math.inf, t, deep))
 
 
-@computes("erfinv")
+@computes_floats("erfinv")
 def erfinv(p: Tensor) -> Tensor:
     return _erfinv(p, -ops.log((1 - p) * (1 + p)))
 
 
-@computes("special_ndtri")
+@computes_floats("special_ndtri")
 def ndtri(p: Tensor) -> Tensor:
     return _erfinv(2 * p - 1, -ops.log(4 * p * (1 - p))) * math.sqrt(2)
 
@@ -155,4 +155,4 @@ _FAMILIES |= {f"shifted_{name}": row for name, row in _FAMILIES.items() if "cheb
 for _family, _row in _FAMILIES.items():
     _name = f"special_{_family}"
     _forms = f"{_name} {_name}.x_scalar {_name}.n_scalar"
-    computes(_forms)(functools.partial(_polynomial, _name, *_row))
+    computes_floats(_forms)(functools.partial(_polynomial, _name, *_row))
