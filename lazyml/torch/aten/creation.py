@@ -57,6 +57,12 @@ def zero_(x: Tensor) -> None:
     x[...] = ops.zeros_like(x)
 
 
+@lowers("_efficientzerotensor")
+def absent_tangent(shape: list[int], *, dtype: DType) -> Tensor:
+    """Forward mode's zeros. Ours take no memory either."""
+    return ops.zeros(shape, dtype)
+
+
 @lowers("eye eye.m")
 def eye(*sizes: int, dtype: DType) -> Tensor:
     return ops.eye(*sizes, dtype=dtype)

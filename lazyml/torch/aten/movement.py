@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lazyml import ops
-from lazyml.autograd.transforms import vjp
 from lazyml.ir import dtypes
 from lazyml.ir.views import Window
 from lazyml.ops.conversion import cast, expand
@@ -16,6 +15,7 @@ from lazyml.ops.operands import part
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.assertions import asserted
 from lazyml.torch.aten.creation import as_element, in_one_step, run_numbers
+from lazyml.torch.aten.gradients import pulled_back
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
@@ -81,9 +81,7 @@ def _transposed(move: Callable[[Tensor], Tensor], shape: Sequence[int], y: Tenso
         return ops.zeros(shape, y.dtype)
     if not y.dtype.is_inexact:
         raise NotImplementedError(f"the lazyml device cannot add back elements of {y.dtype}")
-    moved, pull_back = vjp(move, ops.zeros(shape, y.dtype))
-    result: Tensor = pull_back(ops.broadcast_to(y, moved.shape))[0]
-    return result
+    return pulled_back(move, y, ops.zeros(shape, y.dtype))[0]
 
 
 @lowers("slice_backward", meta=False)

@@ -119,12 +119,14 @@ def index_put_(
     """A lone mask whose places all get the same needs no count of them, so nothing is read."""
     require_fitting(x, indices)
     given = [(at, index) for at, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and values.dtype == x.dtype:
+    if len(given) == 1 and given[0][1].dtype in MASKS:
         at, mask = given[0]
-        if mask.dtype in MASKS and not mask.is_cpu:
-            leading = values.dim() - (x.dim() - at - mask.dim())
-            if leading <= at + 1 and values.shape[: max(leading, 0)].numel() == 1:
-                return _by_mask(x, indices[: at + 1], values, add)
+        if values.is_cpu and values.numel() == 1 and not add:
+            values = values.reshape(()).to(x.dtype)
+        leading = values.dim() - (x.dim() - at - mask.dim())
+        is_alike = leading <= at + 1 and values.shape[: max(leading, 0)].numel() == 1
+        if is_alike and values.dtype == x.dtype and not mask.is_cpu:
+            return _by_mask(x, indices[: at + 1], values, add)
     return _by_integers(x, as_integers(x, indices), values, add)
 
 
