@@ -10,6 +10,7 @@ import copy
 import dataclasses
 from collections.abc import Hashable
 
+from lazyml.ir.collector import collector_paused
 from lazyml.ir.node import Op, source_line
 from lazyml.runtime import settings
 from lazyml.runtime.device import Device
@@ -80,9 +81,10 @@ class _PlanCache:
                 entry.latest_key, self._entries[key] = key, entry
                 self._recent.touch(entry)
             return entry
-        origins = Origins(snapshot.nodes)
-        plan = make_plan(snapshot, device.capabilities)
-        launcher = Launcher(plan, device, scalars=plan.scalar_values(snapshot.nodes))
+        with collector_paused():
+            origins = Origins(snapshot.nodes)
+            plan = make_plan(snapshot, device.capabilities)
+            launcher = Launcher(plan, device, scalars=plan.scalar_values(snapshot.nodes))
         entry = _Entry(plain, plain if key == plain else key, launcher, plan, origins)
         with Uninterrupted():  # a Ctrl-C would be swallowed by the finalisers of evicted plans
             self._add(entry, len(held))

@@ -47,7 +47,7 @@ def _can_be_skipped(node: torch.fx.Node) -> bool:
 
 
 def _extends_an_input(node: torch.fx.Node) -> bool:
-    """Whether a step may grow a cache. No two calls are then alike, and `growing.py` must see them."""
+    """Whether a step may grow a cache. No two calls are then alike, and `caches.py` sees each."""
     if node.target is not torch.ops.aten.cat.default:
         return False
     first = node.all_input_nodes[0]

@@ -1,8 +1,8 @@
 """Tensors that grow by a little in each round of a loop, as a key-value cache does.
 
 Each new length would be a new plan. So when `cat` extends what an earlier `cat` made, the storage
-gets a value with room to spare along that axis, and a `Growth` that says how much is in use. PyTorch
-sees the true shape. Lengths reach the kernels at run time, and plans change only with the capacity.
+gets a value with room to spare along that axis, and a `Growth` that says how much is in use.
+PyTorch sees the true shape. Lengths reach kernels at run time, and plans change with the capacity.
 
 An operator with a rule here runs on the whole padded value, with the padding filled so that it has
 no effect. Any other reads the part in use, which is as right and costs a plan for each length.

@@ -26,6 +26,8 @@ from lazyml.torch.private import Operator
 
 #: Arguments that only concern where results go and how they lie.
 _PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking")
+#: The operators that may write to an expanded tensor, since all its elements get one value.
+_FILLS = ("aten::fill_", "aten::zero_")
 
 _pointwise_results: LruCache[Any, Any] = LruCache(4096)
 
@@ -87,7 +89,7 @@ class Lowering:
             if self.wants_result:
                 named["result"] = _described(expected)
             returned = self.function(*positional, **named)
-            converter.write_back()
+            converter.write_back(may_repeat=schema.name in _FILLS)
             if schema.returns and schema.returns[0].alias_info:
                 sets = {frozenset(x.alias_info.before_set): x.name for x in _aliased(schema)}
                 own = [given[sets[frozenset(x.alias_info.before_set)]] for x in schema.returns]
@@ -152,9 +154,11 @@ class _Converter:
         self._handed.append((x, value, value.node))
         return value
 
-    def write_back(self) -> None:
+    def write_back(self, may_repeat: bool) -> None:
         for tensor, value, before in self._handed:
             if value.node is not before:
+                if not may_repeat:
+                    require_writable(tensor)
                 storages.write(tensor, value._snapshot())
 
 

@@ -24,6 +24,7 @@ import torch
 from lazyml import ambient, trees
 from lazyml.ambient import Mode, Region
 from lazyml.ir import dtypes
+from lazyml.ir.collector import untrack
 from lazyml.ir.node import INDEX_CHECK, Composite, IndexCheck, Node, Op, clock, topological
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device
@@ -31,7 +32,7 @@ from lazyml.torch import growing, private
 from lazyml.torch.generators import KEY_WORD, key_words
 from lazyml.torch.layouts import Growth
 from lazyml.torch.pending import recording, work
-from lazyml.torch.storages import Storage, is_ours, layout_of, new_storage
+from lazyml.torch.storages import Storage, is_ours, layout_of, new_storage, note_pending
 
 Function = Callable[..., Any]
 
@@ -41,7 +42,7 @@ _PLAIN = {type(None), str, torch.dtype, torch.device, torch.layout, torch.memory
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 _is_recording, _trace = recording.get, ambient.trace.get
-_tensor_on, _reference = private.tensor_on, weakref.ref
+_tensor_on = private.tensor_on
 
 
 class _Unrepeatable(BaseException):
@@ -199,8 +200,7 @@ def _follow(recipe: Recipe, operands: list[torch.Tensor], generator: Any) -> Any
     _, body, reads, fixed, checks, words, device, writes, made, leaves, layout = recipe
     if (trace := _trace()) is not None:
         trace.give_up("it uses PyTorch's tensors")
-    is_listed = not _is_recording()
-    if is_listed:
+    if not _is_recording():
         if len(work.operations) >= work.due:
             work.review(body)
         work.operations.append(body)
@@ -220,20 +220,22 @@ def _follow(recipe: Recipe, operands: list[torch.Tensor], generator: Any) -> Any
         first = body.results[0]
         whole = Node(_COMPOSITE, inputs, first.shape, first.dtype, body)
         whole.origin = origin
+        untrack(whole)
+        untrack(inputs)
         if len(body.results) == 1:
             values.append(whole)
         else:
             for number, result in enumerate(body.results):
                 values.append(node := Node(_RESULT, (whole,), result.shape, result.dtype, number))
                 node.origin = origin
+                untrack(node)
+                untrack(node.inputs)
     for at, value, growth in writes:
         storages[at].content = values[value], device, growth  # type: ignore[attr-defined]
-        if is_listed:
-            work.storages.append(_reference(storages[at]))
+        note_pending(storages[at])
     for value, growth, nbytes in made:
         storages.append(storage := new_storage((values[value], device, growth), nbytes))
-        if is_listed:
-            work.storages.append(_reference(storage))
+        note_pending(storage)
     returned = []
     for leaf in leaves:
         if type(leaf) is _Result:

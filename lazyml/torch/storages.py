@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from lazyml import ops
+from lazyml.ir.collector import untrack
 from lazyml.ir.node import Node
 from lazyml.ops.conversion import cast, expand
 from lazyml.runtime.device import Device
@@ -21,7 +22,7 @@ from lazyml.runtime.registry import get_device
 from lazyml.tensor import realize, tracing
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch import layouts, private
+from lazyml.torch import layouts, private, verdicts
 from lazyml.torch.dtypes import ours, theirs
 from lazyml.torch.layouts import Growth, Layout
 from lazyml.torch.pending import recording, work
@@ -58,7 +59,8 @@ def holding(value: Tensor) -> Storage:
 
 def note_pending(storage: Storage) -> None:
     if not recording.get():
-        work.storages.append(weakref.ref(storage))
+        work.storages.append(reference := weakref.ref(storage))
+        untrack(reference)
 
 
 def is_ours(tensor: torch.Tensor) -> bool:
@@ -187,6 +189,7 @@ def upload(tensor: torch.Tensor, device: Device | None = None) -> Tensor:
 def download(tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous CPU tensor with the value of one of ours. All pending work is started."""
     work.run_unasked()
+    verdicts.read_all()
     array, shape = value_of(tensor).numpy(), tuple(tensor.shape)
     if not math.prod(shape):
         return torch.empty(shape, dtype=tensor.dtype, device="cpu")

@@ -75,7 +75,7 @@ def test_each_call_names_its_own_line_for_a_bad_index():
 
 def test_a_missing_operator_raises_with_its_name():
     x = torch.ones(2, 2, device="lazyml")
-    with pytest.raises(NotImplementedError, match="aten._fake_quantize_learnable_per_tensor"):
+    with pytest.raises(NotImplementedError, match="_fake_quantize_learnable_per_tensor"):
         torch.ops.aten._fake_quantize_learnable_per_tensor_affine(x, x[0, :1], x[0, :1], 0, 9)
 
 
