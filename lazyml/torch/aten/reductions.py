@@ -104,13 +104,6 @@ def equal(x: torch.Tensor, y: torch.Tensor) -> bool:
     return x.shape == y.shape and bool(torch.eq(x, y).all())
 
 
-@kernel("_assert_async _assert_async.msg")
-def assert_true(x: torch.Tensor, message: str = "Assertion is failed") -> None:
-    """It waits for the device, since it has no result whose read could raise."""
-    if not x:
-        raise RuntimeError(message)
-
-
 # Extremes. NaN beats every number, and of equal elements the first is found.
 
 
