@@ -31,7 +31,6 @@ def _verdict(condition: torch.Tensor, problem: str) -> torch.Tensor:
 _checked = repeatable(_verdict, "aten._assert_async")
 
 
-@kernel("_assert_async _assert_async.msg")
 def assert_async(condition: torch.Tensor, problem: str = "an assertion has failed") -> None:
     if condition.numel() != 1:
         raise RuntimeError(f"Boolean value of Tensor with {condition.numel()} values is ambiguous")
@@ -45,5 +44,5 @@ def assert_async(condition: torch.Tensor, problem: str = "an assertion has faile
 
 @kernel("_functional_assert_async.msg")
 def functional_assert(condition: torch.Tensor, problem: str, token: torch.Tensor) -> torch.Tensor:
-    assert_async(condition, problem)
+    torch.ops.aten._assert_async(condition, problem)
     return token.clone()
