@@ -75,7 +75,10 @@ def _judge(name: str, call: Call, outcome: Outcome, gradients: bool = True) -> O
     try:
         theirs = call.observe("cpu", gradients=gradients)
     except Exception:
-        return _judge(name, call, outcome, gradients=False) if gradients else None
+        if gradients:
+            return _judge(name, call, outcome, gradients=False)
+        outcome.refused += 1
+        return None
     is_random = not torch.equal(state, torch.get_rng_state())
     outcome.samples += 1
     ours = call.observe(DEVICE, gradients=gradients)

@@ -41,6 +41,8 @@ class Outcome:
     name: str
     verdict: Verdict = Verdict.NO_SAMPLES
     samples: int = 0
+    #: The samples that the CPU itself refuses.
+    refused: int = 0
     seconds: float = 0
     #: Each different failure, with the details of its first occurrence.
     failures: dict[tuple[Verdict, str], str] = field(default_factory=dict)
@@ -55,7 +57,8 @@ class Outcome:
         worst = sorted(self.failures.items(), key=lambda item: -item[0][0])
         if not verbose:
             return f"{head}: {worst[0][0][1][:200]}" if worst else head
-        lines = [f"{head} ({self.samples} samples, {self.seconds:.1f} s)"]
+        refused = f" and {self.refused} that the CPU refuses" if self.refused else ""
+        lines = [f"{head} ({self.samples} samples{refused}, {self.seconds:.1f} s)"]
         for (verdict, summary), details in worst[:3]:
             lines += [f"  {verdict!s}: {summary}", *(f"    {x}" for x in details.splitlines())]
         return "\n".join(lines)
