@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+
+from tools.torch_checks.outcomes import Outcome, Verdict
 
 #: Relative and absolute. For float32, PyTorch's `test_compare_cpu` allows CUDA 1e-3 and XPU 1e-4.
 #: A half may be off by two units in the last place. Integers are exact.
@@ -26,6 +31,22 @@ class MismatchError(AssertionError):
 def require(holds: Any, what: str, details: str = "") -> None:
     if not holds:
         raise MismatchError(what, details)
+
+
+@contextlib.contextmanager
+def recorded(outcome: Outcome, place: str, form: str = "") -> Iterator[None]:
+    """Turn an exception into a verdict. `place` begins its details, and `form` ends its summary."""
+    try:
+        yield
+    except MismatchError as error:
+        outcome.add(Verdict.WRONG, f"{error.args[0]}{form}", f"{place}\n{error.args[1]}")
+    except NotImplementedError as error:
+        outcome.add(Verdict.RAISES, str(error).partition("\n")[0].partition(" To run")[0], place)
+    except Exception as error:
+        summary = f"{type(error).__name__}{form}: {error}".partition("\n")[0]
+        frames = traceback.extract_tb(error.__traceback__)[-6:]
+        lines = [place, *(f"{x.filename}:{x.lineno} in {x.name}" for x in frames)]
+        outcome.add(Verdict.ERROR, summary, "\n".join(lines))
 
 
 def mapped(function: Callable[[Any], Any], x: Any) -> Any:
@@ -106,5 +127,7 @@ def _far_from(truth: Any, ours: torch.Tensor, theirs: torch.Tensor, tolerance: f
     if not isinstance(truth, torch.Tensor) or truth.shape != ours.shape:
         return True
     error = (_widened(theirs) - truth).abs().nan_to_num(0, 0, 0).max()
-    is_as_near = (_widened(ours) - truth).abs() <= _SLACK * error
+    # A larger error is a jump, as of `floor`, and excuses nothing.
+    most = math.sqrt(tolerance) * truth.abs().nan_to_num(0, 0, 0).max()
+    is_as_near = (_widened(ours) - truth).abs() <= min(_SLACK * error, most)
     return _misses(ours, truth.to(ours.dtype), tolerance) & ~is_as_near

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +14,7 @@ from torch.testing._internal import common_methods_invocations as database
 import lazyml.torch  # noqa: F401
 from tools.torch_checks import properties
 from tools.torch_checks.calls import DEVICE, Call, Observed
-from tools.torch_checks.comparing import MismatchError, mapped, require, tensors
+from tools.torch_checks.comparing import mapped, recorded, require, tensors
 from tools.torch_checks.outcomes import Outcome, Verdict
 
 #: The variants of each name.
@@ -54,11 +52,12 @@ def _check_variant(entry: Any, dtype: torch.dtype, limit: int | None, outcome: O
         args = sample.input, *sample.args
         call = Call(entry.op, args, sample.kwargs, sample.output_process_fn_grad)
         call = properties.prepared(entry.name, call)
-        with _recorded(outcome, entry, "", number, sample):
+        place = f"{entry.full_name}, sample {number}: {sample.summary()[12:-1]}"
+        with recorded(outcome, place):
             expected = _judge(entry.name, call, outcome)
             if expected is not None and number in in_other_forms:
                 for form, other in _other_forms(entry, call, expected):
-                    with _recorded(outcome, entry, form, number, sample):
+                    with recorded(outcome, place, form):
                         _judge(entry.name, other, outcome, gradients=False)
 
 
@@ -107,23 +106,3 @@ def _other_forms(entry: Any, call: Call, expected: Observed) -> Iterator[tuple[s
         yield " in place", replace(call, function=in_place)
     if entry.supports_out:
         yield " with out=", replace(call, function=into)
-
-
-@contextlib.contextmanager
-def _recorded(outcome: Outcome, entry: Any, form: str, number: int, sample: Any) -> Iterator[None]:
-    """Turn an exception into a verdict."""
-    try:
-        yield
-    except Exception as error:
-        lines = [f"{entry.full_name}{form}, sample {number}: {sample.summary()[12:-1]}"]
-        first = str(error).partition("\n")[0]
-        if isinstance(error, MismatchError):
-            verdict, summary = Verdict.WRONG, f"{error.args[0]}{form}"
-            lines.append(error.args[1])
-        elif isinstance(error, NotImplementedError):
-            verdict, summary = Verdict.RAISES, first.partition(" To run it")[0]
-        else:
-            verdict, summary = Verdict.ERROR, f"{type(error).__name__}{form}: {first}"
-            frames = traceback.extract_tb(error.__traceback__)[-6:]
-            lines += [f"{x.filename}:{x.lineno} in {x.name}" for x in frames]
-        outcome.add(verdict, summary, "\n".join(lines))

@@ -38,6 +38,10 @@ def prepared(name: str, call: Call) -> Call:
         return replace(
             call, function=lambda x, **named: call.function(x, places, *rest, **named), args=(x,)
         )
+    if name == "histogramdd" and isinstance(call.args[1], list):
+        # Its manual requires edges that ascend, and our device refuses the samples' random ones.
+        edges = [x.sort().values if isinstance(x, torch.Tensor) else x for x in call.args[1]]
+        return replace(call, args=(call.args[0], edges))
     if "fractional_max_pool" in name or name.endswith("_lowrank"):
         return replace(call, function=functools.partial(_with_the_same_draws, call.function))
     return call
