@@ -31,6 +31,7 @@ def _verdict(condition: torch.Tensor, problem: str) -> torch.Tensor:
 _checked = repeatable(_verdict, "aten._assert_async")
 
 
+@kernel("_assert_async _assert_async.msg")
 def assert_async(condition: torch.Tensor, problem: str = "an assertion has failed") -> None:
     if condition.numel() != 1:
         raise RuntimeError(f"Boolean value of Tensor with {condition.numel()} values is ambiguous")
