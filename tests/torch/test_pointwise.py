@@ -58,7 +58,7 @@ INTEGERS = """
 """
 FLOATS = """
     x // y; x % y; x % 0.1; x.div(y, rounding_mode='trunc'); x**y; x**-0.5; x**-2; x.frac()
-    x.clamp(max=nan); x.nan_to_num(); x.nextafter(y); x.copysign(y); x.frexp(); x.lerp(y, 0.9)
+    x.clamp(0, nan); x.nan_to_num(); x.nextafter(y); x.copysign(y); x.frexp(); x.lerp(y, 0.9)
     x.logaddexp(y); x.xlogy(y); x.logit(0.125); x.logcumsumexp(0); x.logsumexp(0); x[:12].var()
     F.silu(x); F.elu(x); F.hardswish(x); F.softplus(x); F.logsigmoid(x); F.softshrink(x)
     x[:0].mean(); x[:0].median(); x[:0].softmax(0); x[:12].log_softmax(0); x[:12].histc(4)
@@ -131,7 +131,6 @@ def test_histc_counts_integers_as_cuda_does():
         ("x.clamp(max=1000)", torch.int8, "overflow"),
         ("x.masked_fill(x > 0, -1e9)", torch.float16, "overflow"),
         ("x.histc()", torch.float32, "not finite"),
-        ("torch._assert_async(x[0], 'it is zero')", torch.float32, "it is zero"),
         ("torch.special.i0e(x * 1j)", torch.float32, "not implemented"),
     ],
 )

@@ -7,9 +7,11 @@ import math
 from typing import Any
 
 from lazyml import ops
+from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
 from lazyml.nn import functional as F
 from lazyml.nn.functional.operands import fixed
+from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
@@ -207,11 +209,11 @@ def safe_softmax(x: Tensor, dim: int, dtype: DType | None, *, result: Result) ->
 
 @lowers("_softmax_backward_data")
 def softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    gradient, y = widened(gradient, y.dtype), widened(y, y.dtype)
+    gradient, y = (cast(x, dtypes.accumulator(y.dtype)) for x in (gradient, y))
     return y * (gradient - reduce(gradient * y, "add", axes_of(y, dim)))
 
 
 @lowers("_log_softmax_backward_data")
 def log_softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    gradient, y = widened(gradient, y.dtype), widened(y, y.dtype)
+    gradient, y = (cast(x, dtypes.accumulator(y.dtype)) for x in (gradient, y))
     return gradient - ops.exp(y) * reduce(gradient, "add", axes_of(y, dim))

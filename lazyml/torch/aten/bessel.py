@@ -89,11 +89,11 @@ def _poisson(x: float, order: int) -> float:
 
 def _i_near(t: float, order: int) -> float:
     """The factor keeps the values of one size, and so the error relative."""
-    return _poisson(t * _I_BORDER, order) * (1 + t * _I_BORDER) ** (order + 0.5)
+    return _poisson(t * _I_BORDER, order) * math.pow(1 + t * _I_BORDER, order + 0.5)
 
 
 def _i_far(w: float, order: int) -> float:
-    return _poisson(_I_BORDER / w, order) * (_I_BORDER / w) ** (order + 0.5)
+    return _poisson(_I_BORDER / w, order) * math.pow(_I_BORDER / w, order + 0.5)
 
 
 def scaled_bessel_i(order: int, x: Tensor) -> Tensor:

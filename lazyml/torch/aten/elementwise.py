@@ -69,11 +69,9 @@ for _name, _function in {
 # Arithmetic. An operand that is typed `Any` may be a Python number.
 
 
-def _scaled(x: Any, factor: Any, beside: Any) -> Any:
-    if factor == 1:
-        return x
-    x, _ = alike(x, beside)
-    return x * in_dtype(factor, x.dtype)
+def _scaled(x: Any, factor: Any, beside: Any) -> Tensor:
+    term, _ = alike(x, beside)
+    return term if factor == 1 else term * in_dtype(factor, term.dtype)
 
 
 @computes("add.Tensor add.Scalar")
@@ -102,8 +100,8 @@ def add_quotient(x: Tensor, first: Tensor, second: Tensor, *, value: Any) -> Ten
 
 
 @lowers("div.Tensor_mode div.Scalar_mode")
-def divide(x: Any, y: Any, *, rounding_mode: str | None, result: Result) -> Tensor:
-    x, y = alike(widened(x, result.dtype), widened(y, result.dtype))
+def divide(first: Any, second: Any, *, rounding_mode: str | None, result: Result) -> Tensor:
+    x, y = alike(widened(first, result.dtype), widened(second, result.dtype))
     if rounding_mode != "trunc":
         return x // y if rounding_mode == "floor" else x / y
     if not x.dtype.is_inexact:
@@ -137,8 +135,8 @@ def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
 
 
 @computes("pow.Tensor_Tensor pow.Scalar")
-def power(x: Any, y: Tensor) -> Tensor:
-    x, y = alike(x, y)
+def power(base: Any, exponent: Tensor) -> Tensor:
+    x, y = alike(base, exponent)
     if y.dtype.kind != "int":
         return x**y
     return ops.where(y >= 0, x ** ops.maximum(y, 0), ops.where(abs(x) == 1, x ** (y & 1), 0))
