@@ -38,7 +38,7 @@ def _can_be_skipped(node: torch.fx.Node) -> bool:
     op = node.target
     if not isinstance(op, private.Operator):
         return getattr(op, "__module__", None) in ("_operator", "builtins", "math", "torch")
-    if op.namespace not in ("aten", "prims") or not private.schema(op).returns:
+    if op.namespace not in ("aten", "prims", private.NAME) or not private.schema(op).returns:
         return False
     result = node.meta.get("val")
     result = result[0] if isinstance(result, list | tuple) and result else result
