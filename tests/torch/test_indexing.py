@@ -103,6 +103,7 @@ def test_a_result_has_the_strides_that_pytorch_gives():
         return x.permute(2, 1, 0)[on(x, [0, 2])]
 
     assert function(X.to("lazyml")).stride() == function(X).stride()
+    assert X.to("lazyml").nonzero().stride() == X.nonzero().stride()
 
 
 @pytest.mark.parametrize(

@@ -45,5 +45,5 @@ def assert_async(condition: torch.Tensor, problem: str = "an assertion has faile
 
 @kernel("_functional_assert_async.msg")
 def functional_assert(condition: torch.Tensor, problem: str, token: torch.Tensor) -> torch.Tensor:
-    torch.ops.aten._assert_async(condition, problem)
+    assert_async(condition, problem)
     return token.clone()

@@ -167,9 +167,12 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return ops.flatten(x)[ops.flatten(mask)]
 
 
-@lowers("nonzero", meta=False)
-def nonzero(x: Tensor) -> Tensor:
-    return ops.argwhere(x) if x.ndim else ops.zeros((int(bool(x)), 0), dtypes.int64)
+@kernel("nonzero")
+def nonzero(x: torch.Tensor) -> torch.Tensor:
+    """The coordinates along one axis lie together, as in PyTorch."""
+    if not x.dim():
+        return x.new_empty((int(bool(x)), 0), dtype=torch.int64)
+    return storages.new_tensor(ops.stack(ops.nonzero(storages.value_of(x)))).T
 
 
 def _first_nonzero(x: Tensor, size: int) -> tuple[Tensor, Tensor]:
