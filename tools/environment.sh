@@ -33,10 +33,21 @@ install_python() {
   if ! cat pyproject.toml setup.py | cmp -s - "$stamp"; then
     echo "Installing lazyml[$1] into .venv"
     pip install --quiet --disable-pip-version-check --no-compile --editable ".[$1]"
+    mend_torchvision
     cat pyproject.toml setup.py >"$stamp"
   fi
   # pip compiled nothing, so Python must be free to keep the bytecode of what is used.
   unset PYTHONDONTWRITEBYTECODE
+}
+
+# PyPI's torchvision is built for CUDA. Beside PyTorch's CPU build its operators do not load, and its
+# import fails on describing two of them, which takes timm and transformers down too. No test needs them.
+mend_torchvision() {
+  local file
+  for file in .venv/lib/*/site-packages/torchvision/_meta_registrations.py; do
+    [ ! -f "$file" ] || python -c 'import torchvision' 2>/dev/null ||
+      sed -i -E '/register_fake\("torchvision::q?nms"\)/d' "$file"
+  done
 }
 
 # install_conda FOLDER PACKAGE...: makes an environment of conda-forge's packages.
