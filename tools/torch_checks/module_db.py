@@ -82,7 +82,9 @@ def _moved(x: Any, device: str, dtype: torch.dtype | None = None) -> Any:
     return mapped(lambda y: copies.get(id(y), y), x)
 
 
-def _observe(module: torch.nn.Module, inputs: Any, device: str, dtype: torch.dtype | None = None) -> dict[str, Any]:
+def _observe(
+    module: torch.nn.Module, inputs: Any, device: str, dtype: torch.dtype | None = None
+) -> dict[str, Any]:
     module = copy.deepcopy(module).to(device, dtype)
     *args, kwargs = _moved((*inputs[0], inputs[1]), device, dtype)
     variables = [x for x in (*tensors((args, kwargs)), *module.parameters()) if x.requires_grad]

@@ -21,7 +21,7 @@ from lazyml.nn.functional.attention import attention_operands
 from lazyml.ops.attention import backward_pass, forward_pass
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.defining import define, overrides
+from lazyml.torch.aten.defining import define, is_transformed, overrides
 from lazyml.torch.generators import Keyed
 
 _ROLES = ("query", "key", "value", "mask")
@@ -235,6 +235,9 @@ def scaled_dot_product_attention(
     if enable_gqa and key.shape[-3] != value.shape[-3]:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     arguments = query, key, value, attn_mask, seed, dropout_p, is_causal, scale, enable_gqa
-    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in arguments[:4]):
+    operands = arguments[: 3 if attn_mask is None else 4]
+    if is_transformed(operands):
+        return _spelt_out(_with_keep(*arguments))
+    if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
         return _Attention.apply(*arguments)  # type: ignore[no-any-return,no-untyped-call]
     return _attention(*(arguments if seed is None else _with_keep(*arguments)), False)[0]  # type: ignore[no-any-return]

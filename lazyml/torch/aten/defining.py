@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from lazyml.torch import private
 from lazyml.torch.lowering import Lowering
@@ -44,6 +45,14 @@ def overrides(names: str) -> Callable[[F], F]:
         return function
 
     return enter
+
+
+def is_transformed(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether `torch.func` or forward mode follows one. Our operators have no rules for those."""
+    for x in tensors:
+        if torch.func.debug_unwrap(x) is not x or unpack_dual(x).tangent is not None:
+            return True
+    return False
 
 
 def describes(name: str) -> Callable[[F], F]:

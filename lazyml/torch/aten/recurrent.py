@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 import lazyml as lm
-from lazyml import ops
+from lazyml import ops, trees
 from lazyml.ir import dtypes
 from lazyml.nn import functional as F
 from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.defining import define, overrides
+from lazyml.torch.aten.defining import define, is_transformed, overrides
 
 _STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
     "lstm": lstm_step,
@@ -25,23 +25,64 @@ _STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
 }
 
 
-def _loop(active: Tensor | None, kind: str, reverse: bool, *operands: Tensor) -> list[Tensor]:
-    """The outputs (L, N, H) and the last state. A state stays as it is where it is not `active`."""
-    projected, weight, bias, *rest = operands
-    count, dtype = 1 + (kind == "lstm"), weight.dtype
-    state, projections = tuple(rest[:count]), rest[count:]
-    steps, outputs, order = Unstack.apply(projected), [], slice(None, None, -1 if reverse else 1)
-    for time in range(len(steps))[order]:
-        products = steps[time], F.linear(state[0], weight, bias)
-        new, old, *before = (cast(x, dtypes.accumulator(dtype)) for x in (*products, *state))
-        after = [cast(x, dtype) for x in _STEPS[kind](new, old, tuple(before))]
+class _Direction:
+    """One direction of a layer. A state stays as it is at the steps that are not `active`.
+
+    Its operands are the inputs' products (L, N, gates), the weight and the bias for the state, the
+    parts of the first state, and the weight of a projection if there is one.
+    """
+
+    def __init__(self, active: Tensor | None, kind: str, reverse: bool) -> None:
+        self._active, self._kind, self._parts = active, kind, 1 + (kind == "lstm")
+        self._order = slice(None, None, -1 if reverse else 1)
+
+    def _step(
+        self, time: Any, projections: State, new: Tensor, old: Tensor, *state: Tensor
+    ) -> State:
+        wide = [cast(x, dtypes.accumulator(new.dtype)) for x in (new, old, *state)]
+        after = [cast(x, new.dtype) for x in _STEPS[self._kind](wide[0], wide[1], (*wide[2:],))]
         for projection in projections:
             after[0] = F.linear(after[0], projection)
-        if active is not None:
-            after = [ops.where(active[time], *pair) for pair in zip(after, state, strict=True)]
-        state = tuple(after)
-        outputs.append(state[0])
-    return [Stack.apply(*outputs[order]), *state]
+        if self._active is None:
+            return tuple(after)
+        return tuple(
+            ops.where(self._active[time], *pair) for pair in zip(after, state, strict=True)
+        )
+
+    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor, *rest: Tensor) -> list[Tensor]:
+        """Each part of the state after each step."""
+        state, projections, states = rest[: self._parts], rest[self._parts :], []
+        for time in range(len(inputs))[self._order]:
+            old = F.linear(state[0], weight, bias)
+            states.append(state := self._step(time, projections, inputs[time], old, *state))
+        return [ops.stack(part[self._order]) for part in zip(*states, strict=True)]
+
+    def backward(self, inputs: Tensor, weight: Tensor, bias: Tensor, *rest: Tensor) -> list[Tensor]:
+        """The operands' gradients. `rest` ends with the results of `forward`, then their gradients.
+
+        Only the state's gradient needs a loop. The other products cover all steps at once.
+        """
+        parts, order = self._parts, self._order
+        first, projections = rest[:parts], rest[parts : -2 * parts]
+        before = [
+            ops.concat([start[None], states[order][:-1]])[order]
+            for start, states in zip(first, rest[-2 * parts : -parts], strict=True)
+        ]
+        columns = inputs, F.linear(before[0], weight, bias), *before, *rest[-parts:]
+        steps = list(enumerate(zip(*map(Unstack.apply, columns), strict=True)))
+        carried, totals = [ops.zeros_like(x) for x in first], []
+        for time, step in steps[order][::-1]:
+            totals.append(tuple(map(ops.add, carried, step[-parts:])))
+            _, pull_back = lm.vjp(functools.partial(self._step, time, projections), *step[:-parts])
+            _, of_old, *carried = pull_back(totals[-1])
+            carried[0] = carried[0] + of_old @ weight
+
+        def all_steps(inputs: Tensor, weight: Tensor, bias: Tensor, *projections: Tensor) -> State:
+            return self._step(..., projections, inputs, F.linear(before[0], weight, bias), *before)
+
+        _, pull_back = lm.vjp(all_steps, inputs, weight, bias, *projections)
+        found = pull_back(tuple(Stack.apply(*x[::-1][order]) for x in zip(*totals, strict=True)))
+        return [*found[:3], *carried, *found[3:]]
 
 
 def _pulled_back(function: Callable[..., Any], count: int, *operands: Tensor) -> list[Tensor]:
@@ -49,12 +90,10 @@ def _pulled_back(function: Callable[..., Any], count: int, *operands: Tensor) ->
 
 
 def _derivative(operands: list[Tensor], counts: list[int], *options: Any) -> list[Tensor]:
-    """The loop, differentiated once for each of `counts`.
-
-    So many operands are those of the order before, and the others are its results' gradients.
-    """
-    function: Callable[..., list[Tensor]] = functools.partial(_loop, *options)
-    for count in counts:
+    """A direction, differentiated once for each of `counts`: how many operands that order had."""
+    direction = _Direction(*options)
+    function: Callable[..., list[Tensor]] = direction.backward if counts else direction.forward
+    for count in counts[1:]:
         function = functools.partial(_pulled_back, function, count)
     return [x.detach() for x in function(*operands)]
 
@@ -62,8 +101,8 @@ def _derivative(operands: list[Tensor], counts: list[int], *options: Any) -> lis
 def _on_meta(operands: Any, counts: list[int], active: Any, kind: str, reverse: bool) -> Any:
     if counts:
         return [x.new_empty(x.shape) for x in operands[: counts[-1]]]
-    state = [x.new_empty(x.shape) for x in operands[3 : 4 + (kind == "lstm")]]
-    return [state[0].new_empty((operands[0].shape[0], *state[0].shape)), *state]
+    state = operands[3 : 4 + (kind == "lstm")]
+    return [x.new_empty((operands[0].shape[0], *x.shape)) for x in state]
 
 
 _recurrence = define(
@@ -74,13 +113,12 @@ _recurrence = define(
 
 
 class _Recurrence(torch.autograd.Function):
-    """A backward pass builds the forward pass again. A plan that holds both runs it once."""
-
     @staticmethod
     def forward(context: Any, counts: list[int], options: Any, *operands: torch.Tensor) -> Any:
-        context.save_for_backward(*operands)
+        results = tuple(_recurrence(operands, counts, *options))
+        context.save_for_backward(*operands, *(() if counts else results))
         context.counts, context.options = [*counts, len(operands)], options
-        return tuple(_recurrence(operands, counts, *options))
+        return results
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
@@ -120,10 +158,10 @@ def _layers(
             projected = torch.nn.functional.linear(x, for_input, biases[0])
             state = [part[number] for part in initial]
             operands = projected, for_hidden, biases[1], *state, *rest[2 * has_biases :]
-            output, *final = _Recurrence.apply([], (active, kind, reverse), *operands)
-            outputs.append(output)
-            finals.append(final)
-        x = torch.cat(outputs, -1) if bidirectional else outputs[0]
+            states = _Recurrence.apply([], (active, kind, reverse), *operands)
+            outputs.append(states[0])
+            finals.append([part[0 if reverse else -1] for part in states])
+        x = torch.cat(outputs, -1)  # a copy, which the caller may write to
     return x, *map(torch.stack, zip(*finals, strict=True))
 
 
@@ -144,6 +182,16 @@ def _packed(kind: str, data: torch.Tensor, sizes: torch.Tensor, *rest: Any) -> A
     return output.flatten(0, 1).index_select(0, places), *state
 
 
+def _enter(kind: str, form: str, function: Callable[..., Any]) -> None:
+    @overrides(f"{kind}.{form}")
+    def layer(*arguments: Any) -> Any:
+        leaves: list[Any] = []
+        trees.flatten(arguments, leaves)
+        if is_transformed(x for x in leaves if isinstance(x, torch.Tensor)):
+            return getattr(getattr(torch.ops.aten, kind), form).decompose(*arguments)
+        return function(kind, *arguments)
+
+
 for _kind in _STEPS:
-    overrides(f"{_kind}.input")(functools.partial(_padded, _kind))
-    overrides(f"{_kind}.data")(functools.partial(_packed, _kind))
+    _enter(_kind, "input", _padded)
+    _enter(_kind, "data", _packed)

@@ -80,20 +80,22 @@ def encoder_layer(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
     return x
 
 
-def _after_first_gap(mask: torch.Tensor) -> torch.Tensor:
-    return mask.logical_not().cumsum(1, dtype=torch.int32) > 0
+def _padding(mask: torch.Tensor) -> torch.Tensor:
+    """What lies beyond each row's length, which is the count of its mask."""
+    lengths = mask.sum(1, keepdim=True, dtype=torch.int32)
+    return torch.arange(mask.shape[1], dtype=torch.int32, device=mask.device) >= lengths
 
 
 @kernel("_nested_tensor_from_mask_left_aligned")
 def is_left_aligned(x: torch.Tensor, mask: torch.Tensor) -> bool:
-    return not (mask & _after_first_gap(mask)).any()
+    return not (mask & _padding(mask)).any()
 
 
 @kernel("_nested_tensor_from_mask")
 def nested_from_mask(x: torch.Tensor, mask: torch.Tensor, check: bool = True) -> torch.Tensor:
     if check:  # an encoder has checked already, and other callers need a real nested tensor
         raise NotImplementedError("aten._nested_tensor_from_mask: lazyml has no nested tensors")
-    padding = _after_first_gap(mask)
+    padding = _padding(mask)
     x = x.masked_fill(padding[..., None], 0)
     _paddings[x.untyped_storage()] = padding
     return x

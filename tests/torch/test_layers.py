@@ -1,0 +1,166 @@
+"""What PyTorch's databases do not reach in convolutions, pools, norms, tables and losses."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+import lazyml as lm
+import lazyml.torch
+from lazyml.torch import storages
+from tests.torch.layers import agree, observed, random
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def block():
+    layers = (
+        nn.Conv2d(3, 8, 3, 1, 1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+    )
+    return nn.Sequential(*layers, nn.Conv2d(8, 8, 1))
+
+
+def test_a_block_of_a_convolutional_network(device):
+    agree(block(), random(2, 3, 6, 6))
+
+
+def test_a_training_step_keeps_its_channels_last(vulkan):
+    model, x = block().to("lazyml"), random(4, 3, 32, 32).to("lazyml")
+    with torch.autocast("lazyml", torch.bfloat16):
+        model(x).sum().backward()
+    results = (*(p.grad for p in model.parameters()), *model.buffers())
+    plan = str(lm.schedule(*map(storages.value_of, results)))
+    assert "bfloat16[4, 32, 32, 8]" in plan
+    for unwanted in (
+        "[4, 8, 32, 32]",
+        "[4, 8, 16, 16]",
+        "float32[4, 32, 32, 8]",
+        "int64[4",
+        "scatter",
+    ):
+        assert unwanted not in plan
+
+
+def test_cross_entropy_stores_nothing_as_large_as_the_logits_but_their_gradient(vulkan):
+    logits = random(64, 1000).to("lazyml").requires_grad_()
+    F.cross_entropy(logits, torch.arange(64).to("lazyml")).backward()
+    assert str(lm.schedule(storages.value_of(logits.grad))).count("[64, 1000]") == 1
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x, **options: F.max_pool2d(x, 3, 2, 1, **options),
+        lambda x, **options: F.max_pool2d(x, 2, 1, dilation=2, ceil_mode=True, **options),
+        lambda x, **options: F.adaptive_max_pool2d(x, (4, 2), **options),
+    ],
+    ids=["padded", "dilated", "adaptive"],
+)
+def test_ties_and_nan_go_where_pytorch_puts_them(pool, device):
+    x = random(3, 7, 5).round().relu()
+    x[1, 2, 1:3], x[2] = math.nan, -math.inf
+    agree(pool, x)
+    assert_close(
+        pool(x.to("lazyml"), return_indices=True)[1].cpu(), pool(x, return_indices=True)[1]
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_of_halves_keeps_its_statistics_in_float32(dtype, training):
+    layer, x = nn.BatchNorm2d(3).train(training), (random(4, 3, 5, 5) + 20).to(dtype)
+    ours = observed(layer, [x], "lazyml")
+    expected = observed(nn.Sequential(layer), [x], "cpu")
+    assert_close(ours[:2], expected[:2], rtol=2**-7, atol=2**-7)
+    assert_close(ours[2:], expected[2:], rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("training", [True, False])
+def test_compiled_layers(training):
+    model = nn.Sequential(
+        block(), nn.GroupNorm(2, 8), nn.Upsample(5), nn.LayerNorm(5), nn.RMSNorm(5)
+    )
+    x = random(2, 3, 6, 6).contiguous(memory_format=torch.channels_last)
+    expected = observed(model.train(training), [x], "cpu")
+    found = observed(torch.compile(model, backend="lazyml"), [x], "lazyml")
+    assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        block,
+        lambda: nn.ConvTranspose2d(3, 6, 3, 2, 1, 1, groups=3),
+        lambda: nn.GroupNorm(1, 3),
+        lambda: nn.LayerNorm(6),
+        lambda: nn.RMSNorm(6),
+        lambda: nn.AdaptiveAvgPool2d(4),
+        lambda: nn.Upsample(9, mode="bicubic"),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 2)),
+    ],
+)
+def test_second_derivatives(make):
+    layer = make()
+
+    def penalty(x):
+        output = layer.to(x.device)(x).sin().sum()
+        (slope,) = torch.autograd.grad(output, x, create_graph=True)
+        return torch.autograd.grad((slope * slope).sum(), x)[0].cpu()
+
+    x = random(2, 3, 6, 6)
+    found = penalty(x.to("lazyml").requires_grad_())
+    assert_close(found, penalty(x.requires_grad_()), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_a_grid_on_the_pixels_has_its_gradient(mode, padding):
+    grid = F.affine_grid(torch.eye(2, 3)[None], (1, 2, 5, 5), align_corners=True)
+    agree(lambda *xs: F.grid_sample(*xs, mode, padding, True), random(1, 2, 5, 5), grid)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiasing_over_many_pixels(mode, device):
+    agree(lambda x: F.interpolate(x, (3, 9), mode=mode, antialias=True), random(1, 2, 100, 7))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_bags_that_are_empty_or_all_padding(mode, device):
+    ids, offsets = torch.tensor([1, 2, 0, 0, 3, 3, 0]), torch.tensor([0, 2, 2, 4, 7])
+    agree(nn.EmbeddingBag(4, 3, mode=mode, padding_idx=0), ids, offsets)
+
+
+def test_connectionist_loss_with_repeats_and_an_impossible_target(device):
+    def loss(x, targets):
+        return F.ctc_loss(x.log_softmax(2), targets, (6, 2, 4), (3, 2, 0), 0, "none", True)
+
+    agree(loss, random(6, 3, 4), torch.tensor([1, 1, 3, 2, 2]))
+
+
+@pytest.mark.parametrize(
+    ("error", "call"),
+    [
+        (IndexError, lambda x, ids: F.embedding(ids * 3, x)),
+        (IndexError, lambda x, ids: F.embedding(-ids, x)),
+        (IndexError, lambda x, ids: F.nll_loss(x, ids * 3)),
+        (IndexError, lambda x, ids: F.max_unpool1d(x[:1], ids[None] * 9, 2)),
+        (ValueError, lambda x, ids: F.embedding_bag(ids, x, ids.flip(0))),
+        (ValueError, lambda x, ids: F.binary_cross_entropy(x * 9, x.sigmoid())),
+        (RuntimeError, lambda x, ids: F.conv1d(x[None], x[None].half())),
+        (RuntimeError, lambda x, ids: F.conv1d(x[None], x[:, None])),
+        (RuntimeError, lambda x, ids: F.ctc_loss(x[:, None], ids, (4,), (3,))),
+    ],
+)
+def test_bad_arguments_raise(error, call):
+    with pytest.raises(error):
+        call(random(3, 3).to("lazyml"), torch.arange(3).to("lazyml")).cpu()
