@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
-import traceback
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,9 +14,9 @@ from torch.testing._internal.common_modules import module_db
 import lazyml.torch  # noqa: F401
 from tools.torch_checks.calls import DEVICE, upstream
 from tools.torch_checks.comparing import (
-    MismatchError,
     mapped,
     on_cpu,
+    recorded,
     require,
     require_alike,
     require_close,
@@ -44,7 +41,7 @@ def check(name: str) -> Outcome:
             samples = entry.module_inputs_func(entry, "cpu", torch.float32, gradients, training)
             for number, sample in enumerate(samples):
                 place = f"{mode}, sample {number} {sample.desc}"
-                with _recorded(outcome, place), torch.set_grad_enabled(gradients):
+                with recorded(outcome, place), torch.set_grad_enabled(gradients):
                     _judge(entry, sample, training, outcome)
     return outcome
 
@@ -95,16 +92,3 @@ def _observe(
         torch.autograd.backward(outputs, upstream(outputs))
     gradients = [x.grad for x in variables]
     return on_cpu({"result": results, "gradient": gradients, "state": dict(module.state_dict())})
-
-
-@contextlib.contextmanager
-def _recorded(outcome: Outcome, place: str) -> Iterator[None]:
-    """Turn an exception into a verdict."""
-    try:
-        yield
-    except MismatchError as error:
-        outcome.add(Verdict.WRONG, error.args[0], f"{place}\n{error.args[1]}")
-    except Exception as error:
-        verdict = Verdict.RAISES if isinstance(error, NotImplementedError) else Verdict.ERROR
-        summary = f"{type(error).__name__}: {error}".splitlines()[0]
-        outcome.add(verdict, summary, f"{place}\n{traceback.format_exc(-4)}")
