@@ -11,6 +11,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -60,8 +61,14 @@ def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a method with a function that takes the old one as its first argument."""
 
     def replace(function: Callable[..., Any]) -> None:
-        old = getattr(owner, name)
-        setattr(owner, name, functools.wraps(old)(lambda *a, **k: function(old, *a, **k)))
+        if old := getattr(owner, name, None):
+            setattr(owner, name, functools.wraps(old)(lambda *a, **k: function(old, *a, **k)))
+        else:
+            warnings.warn(
+                f"This release of transformers has no {owner.__name__}.{name}, so lazyml cannot "
+                "tell it about its device. Check that models stay on the device.",
+                stacklevel=2,
+            )
 
     return replace
 
@@ -121,6 +128,15 @@ def _allow_bfloat16(module: Any) -> None:
     module.is_torch_bf16_gpu_available = lambda: True
 
 
+def _adapt_models(module: Any) -> None:
+    @_around(module.PreTrainedModel, "set_use_kernels")
+    def keep_plain_layers(
+        old: Any, model: Any, use_kernels: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        """The hub's compiled kernels are for other devices, and its client refuses to look."""
+        return old(model, use_kernels and not _is_ours(model), *args, **kwargs)
+
+
 def _adapt_pipelines(module: Any) -> None:
     @_around(module.Pipeline, "__init__")
     def follow_model(old: Any, *args: Any, **kwargs: Any) -> None:
@@ -134,4 +150,5 @@ def _adapt_pipelines(module: Any) -> None:
 def install() -> None:
     when_imported("transformers.trainer", _adapt_trainer)
     when_imported("transformers.training_args", _allow_bfloat16)
+    when_imported("transformers.modeling_utils", _adapt_models)
     when_imported("transformers.pipelines.base", _adapt_pipelines)
