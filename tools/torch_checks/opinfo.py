@@ -14,7 +14,7 @@ from torch.testing._internal import common_methods_invocations as database
 import lazyml.torch  # noqa: F401
 from tools.torch_checks import properties
 from tools.torch_checks.calls import DEVICE, Call, Observed
-from tools.torch_checks.comparing import mapped, recorded, require, tensors
+from tools.torch_checks.comparing import mapped, recorded, require
 from tools.torch_checks.outcomes import Outcome, Verdict
 
 #: The variants of each name.
@@ -96,13 +96,8 @@ def _other_forms(entry: Any, call: Call, expected: Observed) -> Iterator[tuple[s
         require(returned is x, "it returns another tensor")
         return x
 
-    def into(*args: Any, **kwargs: Any) -> Any:
-        device = next((x.device for x in tensors((args, kwargs))), torch.get_default_device())
-        out = mapped(lambda x: torch.ones_like(x, device=device), expected.results)
-        call.function(*args, **kwargs, out=tuple(out) if isinstance(out, tuple) else out)
-        return out
-
     if entry.inplace_variant is not None and isinstance(call.args[0], torch.Tensor):
         yield " in place", replace(call, function=in_place)
     if entry.supports_out:
-        yield " with out=", replace(call, function=into)
+        out = mapped(torch.ones_like, expected.results)
+        yield " with out=", call.changed(out=tuple(out) if isinstance(out, tuple) else out)

@@ -135,6 +135,36 @@ def _any_values(call: Call, ours: Observed, theirs: Observed) -> None:
     require(strides.observe(DEVICE).results == strides.observe("cpu").results, "strides differ")
 
 
+def _any_of_equals(at: int, call: Call, ours: Observed, theirs: Observed) -> None:
+    """Indices along the axis `args[at]` may differ where they pick equal elements."""
+    x = torch.atleast_1d(call.args[0].detach())
+    if call.kwargs.get("stable") or x.unique().numel() == x.numel():
+        call.compare(ours, theirs)
+        return
+    require_alike(ours[:2], theirs[:2], "result")
+    axis = call.args[at] if len(call.args) > at else call.kwargs.get("dim", -1)
+    found, expected = tensors(ours.results), tensors(theirs.results)
+    if len(found) == 2 or call.function is torch.argsort:
+        pair = found.pop(), expected.pop()
+        indices, others = (y if y.dim() == x.dim() else y.unsqueeze(axis) for y in pair)
+        require(((indices >= 0) & (indices < x.shape[axis])).all(), "an index is out of range")
+        require(indices.sort(axis).values.diff(dim=axis).all(), "an index repeats")
+        require_close(x.gather(axis, indices), x.gather(axis, others), "indexed element")
+    require_close(found, expected, "result")
+    values, groups = x.unique(return_inverse=True)
+
+    def by_value(gradient: torch.Tensor) -> torch.Tensor:
+        return groups.flatten().bincount(gradient.flatten().double(), len(values)).float()
+
+    require_close(*(list(map(by_value, y.gradients)) for y in (ours, theirs)), "gradient")
+
+
+_judges(NOT_UNIQUE, "argsort median mode msort nanmedian sort")(
+    functools.partial(_any_of_equals, 1)
+)
+_judges(NOT_UNIQUE, "kthvalue topk")(functools.partial(_any_of_equals, 2))
+
+
 def _require_orthonormal(columns: torch.Tensor) -> None:
     products = columns.mH @ columns
     identity = torch.eye(products.shape[-1], dtype=products.dtype)
