@@ -10,7 +10,16 @@ releases.require_usable_torch()
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from lazyml.torch import aten, autocast, compiling, interchange, libraries, private, table
+from lazyml.torch import (
+    aten,
+    autocast,
+    compiling,
+    interchange,
+    libraries,
+    private,
+    safetensors,
+    table,
+)
 from lazyml.torch.interchange import as_lazyml, as_torch
 from lazyml.torch.pending import work
 from lazyml.torch.private import registration
@@ -22,6 +31,7 @@ registration.register_device()
 table.install()
 autocast.install()
 interchange.install()
+safetensors.install()
 libraries.install()
 private.register_compiler(compiling.compile_graph)
 register_optimizer_step_post_hook(lambda *_: work.run())

@@ -6,13 +6,14 @@ Casts of weights are not cached. They are pending work, which their readers can 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from lazyml.torch import private
-from lazyml.torch.private import NAME, Operator
+from lazyml.torch.private import NAME
+from lazyml.torch.recipes import Function
 from lazyml.torch.table import operators
 
 LOWER = """
@@ -50,57 +51,63 @@ WIDEST = (
     "addcdiv addcmul atan2 bilinear cross dot vdot tensordot grid_sampler index_put scatter_add"
 )
 
-_CASTABLE = frozenset((torch.float16, torch.bfloat16, torch.float32))
+#: The dtypes that autocast changes. These methods parse their arguments faster than `to` does.
+_CONVERSIONS = {
+    torch.float16: torch.Tensor.half,
+    torch.bfloat16: torch.Tensor.bfloat16,
+    torch.float32: torch.Tensor.float,
+}
 _libraries = [torch.library.Library(space, "IMPL") for space in ("aten", "_")]
 
 
 def _is_castable(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and x.dtype in _CASTABLE and not x.is_cpu
+    return isinstance(x, torch.Tensor) and x.dtype in _CONVERSIONS and not x.is_cpu
 
 
 def _cast(items: Iterable[Any], dtype: torch.dtype) -> list[Any]:
-    cast = []
+    cast, convert = [], _CONVERSIONS[dtype]
     for x in items:
-        if type(x) is list:
+        if isinstance(x, torch.Tensor):
+            if (own := x.dtype) is not dtype and own in _CONVERSIONS and not x.is_cpu:
+                x = convert(x)
+        elif type(x) is list:
             x = _cast(x, dtype)
-        elif _is_castable(x) and x.dtype is not dtype:
-            x = x.to(dtype)
         cast.append(x)
     return cast
 
 
-def _in_dtype(dtype: torch.dtype | None, op: Operator, *args: Any, **kwargs: Any) -> Any:
+def _in_dtype(dtype: torch.dtype | None, op: Function, *args: Any, **kwargs: Any) -> Any:
     with private.without_autocast():
         return op(*_cast(args, dtype or torch.get_autocast_dtype(NAME)), **kwargs)
 
 
-def _in_widest(op: Operator, *args: Any, **kwargs: Any) -> Any:
+def _in_widest(op: Function, *args: Any, **kwargs: Any) -> Any:
     dtypes = {x.dtype for x in args if _is_castable(x)}
     is_lower = dtypes <= {torch.get_autocast_dtype(NAME)}
     return _in_dtype(None if is_lower else torch.float32, op, *args, **kwargs)
 
 
-def _float32_by_default(op: Operator, *args: Any, **kwargs: Any) -> Any:
+def _float32_by_default(op: Function, *args: Any, **kwargs: Any) -> Any:
     if _is_castable(args[0]) and not any(type(x) is torch.dtype for x in (*args, *kwargs.values())):
         kwargs["dtype"] = torch.float32
     with private.without_autocast():
         return op(*args, **kwargs)
 
 
-def _norm(op: Operator, x: torch.Tensor, p: Any = 2, dim: Any = (), keepdim: bool = False) -> Any:
+def _norm(op: Function, x: torch.Tensor, p: Any = 2, dim: Any = (), keepdim: bool = False) -> Any:
     dtype = torch.float32 if _is_castable(x) else x.dtype
     with private.without_autocast():
         return torch.ops.aten.norm.ScalarOpt_dim_dtype(x, p, dim, keepdim, dtype=dtype)
 
 
-def _refuse(op: Operator, *args: Any, **kwargs: Any) -> Any:
+def _refuse(op: Function, *args: Any, **kwargs: Any) -> Any:
     raise RuntimeError(
         "binary_cross_entropy and BCELoss are unsafe to autocast, as their gradients overflow in "
         "half precision. Use binary_cross_entropy_with_logits or BCEWithLogitsLoss."
     )
 
 
-POLICIES: dict[str, Callable[..., Any]] = {
+POLICIES: dict[str, Function] = {
     LOWER + RECURRENT: functools.partial(_in_dtype, None),
     FLOAT32: functools.partial(_in_dtype, torch.float32),
     FLOAT32_BY_DEFAULT: _float32_by_default,
@@ -113,5 +120,7 @@ POLICIES: dict[str, Callable[..., Any]] = {
 def install() -> None:
     for names, policy in POLICIES.items():
         for op in operators(names):
-            _libraries[0].impl(op, functools.partial(policy, op), private.AUTOCAST_KEY)
+            _libraries[0].impl(
+                op, functools.partial(policy, private.caller(op)), private.AUTOCAST_KEY
+            )
     _libraries[1].fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)

@@ -15,7 +15,7 @@ from lazyml.torch.table import kernel, operators
 
 kernel("as_strided _reshape_alias")(private.as_strided)
 kernel("view")(private.view)
-for _name in ("unfold", "view_as_real", "view_as_complex"):
+for _name in ("unfold", "view_as_real", "view_as_complex", "is_set_to"):
     kernel(_name)(private.host_kernel(*operators(_name)))
 
 

@@ -42,6 +42,11 @@ def schema(op: Operator) -> Any:
     return op._schema
 
 
+def caller(op: Operator) -> Callable[..., Any]:
+    """What calling an operator calls, without a frame of Python on the way."""
+    return op._op  # type: ignore[no-any-return]
+
+
 def has_kernel(op: Operator, key: str) -> bool:
     """Whether something is registered for this very dispatch key. Nothing public tells."""
     name = op.name()

@@ -27,6 +27,7 @@ _ANSWERS = {
     "getStream": module.current_stream,
     "isAllocatorInitialized": module.is_initialized,
     "emptyCache": module.empty_cache,
+    "emptyHostCache": lambda: None,  # we pin nothing, and C++ would use an allocator that is null
     "getDeviceStats": module.memory_stats,
     "getMemoryInfo": module.mem_get_info,
     "resetPeakStats": module.reset_peak_memory_stats,

@@ -4,51 +4,38 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
-import struct
 import threading
 from typing import Any
 
 import torch
 
-from lazyml.torch.private import neighbour
+from lazyml.torch.private import native, neighbour
 
 _C: Any = torch._C
 _DeviceType = _C._autograd.DeviceType
 
-# C++ asks the device guard for its type about ten times in each step of a backward pass, also from
-# destructors, where an exception aborts the process. So the answer runs no Python code, which
-# Ctrl-C could interrupt. And it first takes away an exception that is on its way out of a hook, as
-# no call can succeed while one is set. `_Engine` raises that again.
-
-_Address = ctypes.c_void_p
-_fetch = ctypes.PYFUNCTYPE(None)(("PyErr_Fetch", ctypes.pythonapi))
-_fetch.argtypes = None  # type: ignore[assignment]
-_restore = ctypes.PYFUNCTYPE(None, *[_Address] * 3)(("PyErr_Restore", ctypes.pythonapi))
-#: The type, value and traceback that `_fetch` last found.
-_found = (_Address * 3)()
-_places = tuple(ctypes.byref(_found, at * ctypes.sizeof(_Address)) for at in range(3))
-_NO_EXCEPTION = None, bytes(_found)
 _taken = threading.local()
 
 
-class _Answers(dict[tuple[None, bytes], Any]):
-    def __missing__(self, key: tuple[None, bytes]) -> Any:
+class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
+    """Tells C++ the device's type, where `native.py` cannot."""
+
+    __slots__ = ()
+    answer = _DeviceType.PrivateUse1
+
+    def type_(self) -> Any:
+        """Destructors ask while a hook's exception is on its way out. No call can succeed then, and
+        one that fails there aborts the process. So it is taken away, and `_Engine` raises it again.
+        """
         try:
-            _restore(*struct.unpack("3P", key[1]))
+            _raise_pending()
         except BaseException as error:
             _taken.error = error
-        return self[_NO_EXCEPTION]
+        return Guard.answer
 
 
-_answers = _Answers({_NO_EXCEPTION: _DeviceType.PrivateUse1})
-_fetches = itertools.starmap(_fetch, itertools.repeat(_places))
-_keys = zip(_fetches, map(bytes, itertools.repeat(_found)), strict=False)
-
-
-class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
-    __slots__ = ()
-    type_ = map(_answers.__getitem__, _keys).__next__
+#: After a call of Python's own library, ctypes raises whatever exception is set.
+_raise_pending = ctypes.pythonapi.PyErr_Occurred
 
 
 class _Engine(_C._ImperativeEngine):  # type: ignore[misc]
@@ -56,15 +43,13 @@ class _Engine(_C._ImperativeEngine):  # type: ignore[misc]
 
     def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         _start_threads()
-        is_theirs = neighbour.is_in_use() and _first_accelerator(tensors) == neighbour.device.type
-        mode = (
-            neighbour.as_accelerator()
-            if is_theirs
-            else torch.autograd.set_multithreading_enabled(False)
-        )
+        had_threads = _C._is_multithreading_enabled()
         try:
-            with mode:
-                return _run_backward(tensors, *args, **kwargs)
+            if neighbour.is_in_use() and _first_accelerator(tensors) == neighbour.device.type:
+                with neighbour.as_accelerator():
+                    return _run_backward(tensors, *args, **kwargs)
+            _C._set_multithreading_enabled(False)
+            return _run_backward(tensors, *args, **kwargs)
         except Exception as error:
             if "opt_ready_stream && opt_parent_stream" in str(error):
                 raise RuntimeError(
@@ -73,6 +58,8 @@ class _Engine(_C._ImperativeEngine):  # type: ignore[misc]
                 ) from error
             if not hasattr(_taken, "error"):
                 raise
+        finally:
+            _C._set_multithreading_enabled(had_threads)
         raise vars(_taken).pop("error")
 
 
@@ -97,12 +84,15 @@ def _start_threads() -> None:
 
     We need no thread, so an empty pass comes first, during which our device poses as a CPU.
     """
-    _answers[_NO_EXCEPTION] = _DeviceType.CPU
+    Guard.answer = _DeviceType.CPU
+    native.answer_natively(False)
     try:
         _run_backward((), (), False, False, (), True, True)
     finally:
-        _answers[_NO_EXCEPTION] = _DeviceType.PrivateUse1
+        Guard.answer = _DeviceType.PrivateUse1
+        native.answer_natively(True)
 
 
 def install() -> None:
+    native.answer_natively(True)
     torch.autograd.Variable._execution_engine = _Engine()

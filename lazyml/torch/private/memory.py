@@ -96,13 +96,26 @@ def _write_on_host(original: Function, storage: Storage, *args: Any) -> Any:
     return storage if result is copy else result
 
 
+def _move(original: Function, storage: Storage, *, device: Any, non_blocking: bool = False) -> Any:
+    """To go on without waiting, PyTorch would ask us for pinned memory."""
+    return original(storage, device=device)
+
+
+def _resize(original: Function, storage: Storage, nbytes: int) -> Storage:
+    if nbytes != storage.nbytes():
+        raise NotImplementedError("a storage on lazyml keeps its size; resize its tensor")
+    return storage
+
+
 def _refuse_to_share(original: Function, storage: Storage, *args: Any) -> None:
     raise RuntimeError("processes cannot share memory on lazyml; share tensors on the CPU")
 
 
 _STORAGE_METHODS: dict[str, Function] = {
     "copy_": _copy,
+    "resize_": _resize,
     "cpu": lambda _, storage: _to_host(storage),
+    "to": _move,
     "clone": lambda _, storage: storages.holding(storages.whole_value(storage)),
     "new": lambda _, storage: _Storage(device=NAME),
     "__repr__": lambda _, storage: f"[UntypedStorage of {len(storage)} bytes on {NAME}]",

@@ -6,18 +6,16 @@ PyTorch knows one accelerator, and prefers ours as soon as that has its name.
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import functools
-import platform
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from lazyml.torch import private
+from lazyml.torch.private import native
 
 _C: Any = torch._C
 _library = torch.library.Library("aten", "IMPL")
@@ -37,23 +35,6 @@ def is_in_use() -> bool:
     return bool(getattr(module, "is_initialized", module.is_available)())
 
 
-@functools.cache
-def _our_claim() -> ctypes.c_bool | None:
-    """The flag that makes us the accelerator. Nothing clears it, and only its getter is exported.
-
-    On x86-64 the getter starts by loading a byte, at an offset from the next instruction.
-    """
-    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        return None
-    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
-    getter = library["_ZN3c1033is_privateuse1_backend_registeredEv"]
-    start = ctypes.c_void_p.from_buffer(getter).value or 0
-    code = ctypes.string_at(start, 7)
-    if not code.startswith(b"\x0f\xb6\x05"):  # movzx eax, byte [rip + offset]
-        return None
-    return ctypes.c_bool.from_address(start + 7 + int.from_bytes(code[3:], "little", signed=True))
-
-
 _lock = threading.Lock()
 _passes = 0
 
@@ -61,7 +42,7 @@ _passes = 0
 @contextlib.contextmanager
 def as_accelerator() -> Iterator[None]:
     """Give it back its place for a backward pass, whose steps find their streams only by that."""
-    claim = _our_claim()
+    claim = native.accelerator_flag()
 
     def count(change: int) -> None:
         global _passes
@@ -94,7 +75,15 @@ def _is_pinned(tensor: torch.Tensor, for_device: torch.device | None = None) -> 
         return bool(_is_pinned_for(tensor, for_device or device))
 
 
+def _parallel_device_type() -> str | None:
+    """`DataParallel` needs CUDA's scatter. Without a device, it just calls its module."""
+    found = torch._utils._get_available_device_type()  # type: ignore[no-untyped-call]
+    return None if found == private.NAME else found
+
+
 def install() -> None:
+    data_parallel: Any = sys.modules[torch.nn.DataParallel.__module__]
+    data_parallel._get_available_device_type = _parallel_device_type
     # `torch.distributed` picks its back end by this. `get_device_module` caches that it is us.
     torch.get_device_module()
     torch.get_device_module(None)
