@@ -92,7 +92,7 @@ def resnet(device: str, compiled: bool) -> Program:
     model = torchvision.models.resnet50().to(device, memory_format=torch.channels_last)
     images, labels = _images(device)
     images = images.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
 
     def loss_of(run: Any) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(run(images), labels)
