@@ -81,6 +81,10 @@ def content_of(storage: Storage) -> Content:
     try:
         return storage.content  # type: ignore[no-any-return]
     except AttributeError:
+        if storage.device == _DEVICE:
+            raise RuntimeError(
+                "this tensor lost its storage when another on it was resized; PyTorch 2.13 keeps it"
+            ) from None
         raise RuntimeError(
             f"Expected all tensors to be on the same device, but found {_DEVICE} and "
             f"{storage.device}"
@@ -171,8 +175,25 @@ def resize(tensor: torch.Tensor, layout: Layout) -> None:
     if layout.reach * dtype.itemsize > storage.nbytes():
         old = layouts.as_elements_of(whole_value(storage), dtype)
         rest = ops.zeros(layout.reach - old.size, dtype, device=old.device)
-        storage = holding(ops.concat([reshaped(old, (old.size,)), rest]) if old.size else rest)
+        value = ops.concat([reshaped(old, (old.size,)), rest]) if old.size else rest
+        storage = _lengthened(storage, value)
     private.set_storage(tensor, storage, layout.offset, layout.shape, layout.strides)
+
+
+def _lengthened(storage: Storage, value: Tensor) -> Storage:
+    """Other tensors on the storage must see later writes, or else refuse to be used."""
+    longer = holding(value)
+    if recording.get():
+        return longer
+    if private.swap_extents:
+        private.swap_extents(storage, new_storage(longer.content, 0))
+        private.swap_extents(storage, longer)
+        assign(storage, value)
+        return storage
+    if storage.nbytes():
+        work.run_unasked()  # which forgets the storage
+        del storage.content
+    return longer
 
 
 def upload(tensor: torch.Tensor, device: Device | None = None) -> Tensor:

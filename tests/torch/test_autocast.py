@@ -43,9 +43,7 @@ def test_every_operator_with_a_rule_for_cuda_has_one_here():
     theirs = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
     theirs = {x for x in theirs if x.startswith("aten::") and "cudnn" not in x}
     ours = {op.name() for op in operators(" ".join(autocast.POLICIES))}
-    assert {
-        x for x in theirs - ours if not x.endswith(("Dimname", "imname", "DimnameList"))
-    } == set()
+    assert {x for x in theirs - ours if "name" not in x} == set()  # we have no named axes
 
 
 def test_binary_cross_entropy_is_refused_as_on_cuda():

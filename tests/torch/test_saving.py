@@ -10,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import lazyml.torch
+from lazyml.torch import private
 from lazyml.torch.aten.refusals import READ_HOST_MEMORY
 from lazyml.torch.table import operators
 
@@ -105,6 +106,16 @@ def test_storages_behave_as_on_the_cpu(name):
         x = torch.tensor([1.0, 2.0], device=device)
         results.append((ON_STORAGES[name](x.untyped_storage()), x.tolist()))
     assert results[0] == results[1]
+
+
+def test_a_view_is_not_left_behind_when_its_base_grows():
+    view = (x := torch.zeros(2, device="lazyml") + 1)[1:]
+    assert x.resize_(4)[:2].add_(1).tolist() == [2, 2]
+    if private.swap_extents:
+        assert view.tolist() == [2] and view.untyped_storage().nbytes() == 16
+    else:
+        with pytest.raises(RuntimeError, match="resized"):
+            view + 1
 
 
 REFUSED = {

@@ -87,6 +87,10 @@ _use_meta_kernels = _C._set_meta_in_tls_dispatch_include
 storage_at: Callable[[int, torch.device, int], Any] = _C._construct_storage_from_data_pointer
 
 
+#: Storages can exchange their addresses and sizes from 2.13, if one of them is empty.
+swap_extents = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
+
+
 def tensor_on(
     storage: Any, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], offset: int
 ) -> torch.Tensor:

@@ -21,7 +21,7 @@ _C: Any = torch._C
 _library = torch.library.Library("aten", "IMPL")
 
 #: The CPU, if the build has no accelerator. This is read before we register.
-device: torch.device = _C._get_accelerator()
+device: torch.device = torch.accelerator.current_accelerator() or torch.device("cpu")
 
 
 def is_available() -> bool:
@@ -87,7 +87,7 @@ def install() -> None:
     # `torch.distributed` picks its back end by this. `get_device_module` caches that it is us.
     torch.get_device_module()
     torch.get_device_module(None)
-    _C._get_accelerator = lambda check=False: device
+    _C._get_accelerator = lambda check=False: device if is_available() else torch.device("cpu")
     if device.type != "cpu":
         _library.impl("is_pinned", _is_pinned, "CPU")
     if device.type == "cuda":
