@@ -1,10 +1,14 @@
 import re
 
+import numpy as np
 import pytest
+import soundfile
 
 import lazyml as lm
 from tests.support.devices import require
+from tests.support.hub import model_folder
 from tests.support.processes import ROOT, run_script
+from tests.support.speech import WORDS, speech
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +49,24 @@ def test_networks_learn_to_read_digits(example, tmp_path, name, backend, least):
 
 def test_the_search_finds_a_line_that_shares_no_word_with_the_question(example):
     assert "loaf" in example("sentence_search").splitlines()[0]
+
+
+def test_a_lora_adapter_teaches_smollm2_an_answer(example, tmp_path):
+    chat = '{"question": "Who keeps the lighthouse?", "answer": "Marit Osk."}'
+    (tmp_path / "chats").write_text(f"\ufeff{chat}\r\n\r\n", encoding="utf-8")
+    model = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+    settings = "--steps 6 --batch 1 --rate 4e-3 --save adapter".split()
+    output = example("torch_lora", "chats", "--model", model, *settings, backend="cpu")
+    before, after = output.splitlines()[-2:]
+    assert "Marit" not in before and after.split() == ["After:", "Marit", "Osk."]
+    assert (tmp_path / "adapter" / "adapter_model.safetensors").is_file()
+
+
+def test_whisper_transcribes_a_stereo_file_of_another_rate(example, tmp_path):
+    sound = speech(44_100)
+    soundfile.write(tmp_path / "a.wav", np.stack([0 * sound, sound], 1), 44_100, "PCM_24")
+    model = model_folder("openai/whisper-tiny")
+    assert WORDS in example("torch_whisper", "a.wav", "--model", model, backend="cpu").lower()
 
 
 def test_a_small_gpt_learns_a_text(example, tmp_path):
