@@ -57,7 +57,6 @@ _CONVERSIONS = {
     torch.bfloat16: torch.Tensor.bfloat16,
     torch.float32: torch.Tensor.float,
 }
-_libraries = [torch.library.Library(space, "IMPL") for space in ("aten", "_")]
 
 
 def _is_castable(x: Any) -> bool:
@@ -120,7 +119,7 @@ POLICIES: dict[str, Function] = {
 def install() -> None:
     for names, policy in POLICIES.items():
         for op in operators(names):
-            _libraries[0].impl(
+            private.register_kernel(
                 op, functools.partial(policy, private.caller(op)), private.AUTOCAST_KEY
             )
-    _libraries[1].fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)
+    private.register_fallback(torch.library.fallthrough_kernel, private.AUTOCAST_KEY)

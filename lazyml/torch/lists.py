@@ -38,7 +38,12 @@ def apply_to_lists(formula: Formula, lists: Sequence[Sequence[Any]], **settings:
     if not storages.is_ours(first) or any(len(items) != len(lists[0]) for items in lists):
         raise UnevenListsError("the lists must have one length, and be on one device")
     device = storages.content_of(first.untyped_storage())[1]
-    on_device = functools.cache(functools.partial(_on_device, first.dtype, device))
+    make = functools.partial(_on_device, first.dtype, device)
+    make_once = functools.cache(make)
+
+    def on_device(number: Any) -> torch.Tensor:
+        return make_once(number) if number else make(number)  # the two zeros are one key
+
     lists = [x if isinstance(x[0], torch.Tensor) else [*map(on_device, x)] for x in lists]
     for name, x in settings.items():
         x = x.item() if isinstance(x, torch.Tensor) and x.is_cpu else x

@@ -228,7 +228,7 @@ class Stream(torch.Stream):
 
     def __new__(cls, device: DeviceLike = None, priority: int = 0) -> Stream:
         require_our_device(device)
-        return super().__new__(cls, NAME)  # type: ignore[call-arg]
+        return super().__new__(cls, NAME)
 
     def synchronize(self) -> None:
         synchronize()
@@ -254,7 +254,7 @@ def set_stream(stream: torch.Stream) -> None:
 
 
 def stream(stream: torch.Stream | None) -> contextlib.AbstractContextManager[None]:
-    return device(stream and stream.device)
+    return device(None if stream is None else stream.device)
 
 
 def is_current_stream_capturing() -> bool:

@@ -8,7 +8,9 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-import lazyml.torch  # noqa: F401
+import lazyml as lm
+import lazyml.torch
+from lazyml.runtime.plan_cache import plan_cache
 from lazyml.torch.private import native
 
 
@@ -139,6 +141,31 @@ def test_checkpointing_repeats_dropout_and_autocast(reentrant):
         y.sum().backward()
         results.append((x.grad.cpu(), torch.rand(3, device="lazyml").cpu()))
     assert_close(*results, rtol=0, atol=0)
+
+
+def peak_and_plans(depth, run):
+    """Of a step through blocks whose activations are 32 times as large as their inputs."""
+    blocks = [nn.Sequential(nn.Linear(8, 256), nn.Tanh(), nn.Linear(256, 8)) for _ in range(depth)]
+    x = torch.ones(512, 8).to("lazyml").requires_grad_()
+    blocks = [block.to("lazyml") for block in blocks]
+    torch.lazyml.reset_peak_memory_stats()
+    lm.empty_cache()
+    before = torch.lazyml.memory_allocated()
+    for block in blocks:
+        x = run(block, x)
+    x.sum().backward()
+    return torch.lazyml.max_memory_allocated() - before, len(set(plan_cache._entries.values()))
+
+
+@pytest.mark.parametrize("preserve", [True, False])
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_saves_memory_with_plans_that_are_alike(reentrant, preserve):
+    def run(block, x):
+        return checkpoint(block, x, use_reentrant=reentrant, preserve_rng_state=preserve)
+
+    (_, few), (peak, plans) = peak_and_plans(4, run), peak_and_plans(12, run)
+    assert peak < peak_and_plans(12, nn.Module.__call__)[0] / 2
+    assert plans == few
 
 
 def _loss(weight, x):

@@ -112,6 +112,7 @@ UNEVEN = {
     "wider operand": lambda make: torch._foreach_add_(x := [make(2)], [make(2).double()]) or x,
     "devices": lambda make: torch._foreach_mul_(x := [make(2), torch.ones(2)], 3) or x,
     "one storage": lambda make: torch._foreach_add_(x := [*make(2, 2)], 1) or x,
+    "zeros": lambda make: torch._foreach_div_(x := [make(1), make(1)], [0.0, -0.0]) or x,
     "twice": lambda make: torch._foreach_mul_(x := [make(2)] * 2, 3) or x,
 }
 

@@ -52,7 +52,7 @@ def _enter_with_number(name: str, compute: Callable[..., Tensor]) -> None:
             if isinstance(number, list):
                 apply_to_lists(formula, args)
             else:
-                apply_to_lists(formula, args[:count], number=number + 0)  # no bool
+                apply_to_lists(formula, args[:count], number=number * 1)  # which is no bool
         except UnevenListsError:
             loop(*args, **kwargs)
         else:

@@ -62,6 +62,13 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
     return ((op, how) for op, how in decomposition_table.items() if isinstance(op, Operator))
 
 
+# Kernels last as long as the library that has registered them.
+_Library: Any = torch.library.Library
+_libraries = _Library("aten", "IMPL"), _Library("_", "IMPL")
+register_kernel: Callable[[Operator | str, Callable[..., Any], str], None] = _libraries[0].impl
+register_fallback: Callable[[Callable[..., Any], str], None] = _libraries[1].fallback
+
+
 def composite_kernel(op: Operator) -> Callable[..., Any]:
     """PyTorch's kernel for all devices, which can no longer be reached once we have our own."""
     return functools.partial(op._op_dk, _C.DispatchKey.CompositeExplicitAutograd)

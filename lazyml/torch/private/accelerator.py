@@ -18,7 +18,6 @@ from lazyml.torch.generators import Generator
 from lazyml.torch.private import NAME, neighbour
 
 _C: Any = torch._C
-_library = torch.library.Library("aten", "IMPL")
 
 #: What the functions of `torch.accelerator` call.
 _ANSWERS = {
@@ -95,6 +94,6 @@ def _pin_memory(tensor: torch.Tensor, device: torch.device | None = None) -> tor
 def install() -> None:
     for name, answer in _ANSWERS.items():
         setattr(_C, f"_accelerator_{name}", answer)
-    torch.Generator = _AnyGenerator  # type: ignore[assignment, misc]
+    torch.Generator = _AnyGenerator  # type: ignore[misc]
     private.replace_everywhere(_fork_rng, _fork_both, "fork_rng")
-    _library.impl("_pin_memory", _pin_memory, "CPU")
+    private.register_kernel("_pin_memory", _pin_memory, "CPU")

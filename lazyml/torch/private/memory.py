@@ -127,7 +127,9 @@ _STORAGE_METHODS: dict[str, Function] = {
 
 def _send(storage: Storage) -> Any:
     """Another process gets a copy, through the host."""
-    return (_from_host, (_to_host(storage),)) if _is_ours(storage) else reduce_storage(storage)
+    if _is_ours(storage):
+        return _from_host, (_to_host(storage),)
+    return reduce_storage(storage)  # type: ignore[no-untyped-call]
 
 
 # DLPack

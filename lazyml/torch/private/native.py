@@ -7,7 +7,6 @@ import functools
 import mmap
 import platform
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -53,7 +52,7 @@ class _Guard:
         word = ctypes.sizeof(_Address)
         registry = _symbol("_ZN3c104impl26device_guard_impl_registryE")
         self.registered = _Address.from_address(registry + _OUR_TYPE * word)
-        self.original: Any = self.registered.value
+        self.original = self.registered.value or 0
         rights = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
         self._code = mmap.mmap(-1, len(_ANSWER), mmap.MAP_PRIVATE, rights)
         self._code.write(_ANSWER)

@@ -18,7 +18,6 @@ from lazyml.torch import private
 from lazyml.torch.private import native
 
 _C: Any = torch._C
-_library = torch.library.Library("aten", "IMPL")
 
 #: The CPU, if the build has no accelerator. This is read before we register.
 device: torch.device = torch.accelerator.current_accelerator() or torch.device("cpu")
@@ -89,6 +88,6 @@ def install() -> None:
     torch.get_device_module(None)
     _C._get_accelerator = lambda check=False: device if is_available() else torch.device("cpu")
     if device.type != "cpu":
-        _library.impl("is_pinned", _is_pinned, "CPU")
+        private.register_kernel("is_pinned", _is_pinned, "CPU")
     if device.type == "cuda":
         torch.Tensor.cuda = _cuda  # type: ignore[assignment, method-assign]

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from lazyml.torch import module
+from lazyml.torch import module, private
 from lazyml.torch.private import (
     KEY,
     NAME,
     Operator,
     accelerator,
+    checkpointing,
     engine,
     memory,
     neighbour,
@@ -21,7 +22,6 @@ from lazyml.torch.private import (
 )
 
 _C: Any = torch._C
-_libraries = [torch.library.Library(space, "IMPL") for space in ("aten", "_")]
 #: Other kinds of tensors have dispatch keys of their own.
 _KINDS = {
     "Sparse": "sparse",
@@ -45,14 +45,14 @@ def register_device() -> None:
     # Without the first, checkpointing skips our random state. Without the second, seeding does.
     vars(module).update(_initialized=True, _is_in_bad_fork=lambda: False)
     _setup_privateuseone_for_python_backend(NAME, module, device_guard=engine.Guard())
-    for part in (engine, memory, accelerator, neighbour, tracers):
+    for part in (engine, memory, accelerator, neighbour, tracers, checkpointing):
         part.install()
     for key in (KEY, f"Autograd{KEY}"):
-        _libraries[0].impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
+        private.register_kernel("_has_compatible_shallow_copy_type", _can_swap_data, key)
     for prefix, kind in _KINDS.items():
-        _libraries[1].fallback(functools.partial(_refuse, kind), prefix + KEY)
+        private.register_fallback(functools.partial(_refuse, kind), prefix + KEY)
     wrap = torch.ops.aten._sparse_compressed_tensor_unsafe.default  # which needs no other kernel
-    _libraries[0].impl(wrap, functools.partial(_refuse, "sparse", wrap), f"SparseCsr{KEY}")
+    private.register_kernel(wrap, functools.partial(_refuse, "sparse", wrap), f"SparseCsr{KEY}")
 
 
 def _refuse(kind: str, op: Operator, *args: Any, **kwargs: Any) -> None:

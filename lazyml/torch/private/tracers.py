@@ -20,4 +20,4 @@ def _as_plain_object(builder: Any, generator: Generator) -> Any:
 def install() -> None:
     trace_rules.add("lazyml")  # or what runs between two graphs would have our kernels traced
     VariableBuilder._type_dispatch()[Generator] = _as_plain_object
-    _register_builtin(torch.Generator, "aten::Generator")  # type: ignore[no-untyped-call]
+    _register_builtin(torch.Generator, "aten::Generator")
