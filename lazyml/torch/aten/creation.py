@@ -64,8 +64,8 @@ def absent_tangent(shape: list[int], *, dtype: DType) -> Tensor:
 
 
 @lowers("eye eye.m")
-def eye(*sizes: int, dtype: DType) -> Tensor:
-    return ops.eye(*sizes, dtype=dtype)
+def eye(rows: int, columns: int | None = None, *, dtype: DType) -> Tensor:
+    return ops.eye(rows, columns, dtype=dtype)
 
 
 @lowers("arange arange.start arange.start_step range.step")

@@ -76,7 +76,7 @@ def normal(mean: Any, std: Any, *, generator: Generator, result: Result) -> Tens
         _require_deviation(std)
     noise = ops.zeros(result.shape, dtypes.accumulator(result.dtype))
     normal_(noise, 0.0, 1.0, generator=generator)
-    return noise * std + mean
+    return ops.add(noise * std, mean)
 
 
 @lowers("log_normal_", meta=False)
@@ -165,8 +165,8 @@ def _exact_integers(dtype: DType) -> range:
 @lowers("random_ random_.to random_.from", meta=False)
 def random_(x: Tensor, *bounds: Any, generator: Generator) -> None:
     exact = _exact_integers(x.dtype)
-    low, high = bounds if len(bounds) == 2 else (0, *bounds, None)[:2]
-    high = exact.stop if high is None else high
+    low = bounds[0] if len(bounds) == 2 else 0
+    high = bounds[-1] if bounds and bounds[-1] is not None else exact.stop
     _demand(low < high, f"random_ expects 'from' to be less than 'to', but got {low} >= {high}")
     most = float(ops.finfo(x.dtype).max) if x.dtype.is_inexact else exact.stop - 1
     least = -most if x.dtype.is_inexact else exact.start
@@ -224,7 +224,7 @@ def binomial(count: Tensor, p: Tensor, generator: Generator) -> Tensor:
     return ops.where(ops.isnan(count) | ops.isnan(p), math.nan, counts)
 
 
-@lowers("_standard_gamma")
+@lowers("_standard_gamma", meta=False)
 def standard_gamma(alpha: Tensor, generator: Generator) -> Tensor:
     values = _draw(generator, alpha.shape, alpha.dtype).gamma(alpha)
     return ops.maximum(values, float(ops.finfo(alpha.dtype).smallest_normal))
