@@ -14,7 +14,7 @@ from torch.testing._internal import common_methods_invocations as database
 import lazyml.torch  # noqa: F401
 from tools.torch_checks import properties
 from tools.torch_checks.calls import DEVICE, Call, Observed
-from tools.torch_checks.comparing import mapped, recorded, require
+from tools.torch_checks.comparing import mapped, recorded, require, tensors
 from tools.torch_checks.outcomes import Outcome, Verdict
 
 #: The variants of each name.
@@ -98,6 +98,6 @@ def _other_forms(entry: Any, call: Call, expected: Observed) -> Iterator[tuple[s
 
     if entry.inplace_variant is not None and isinstance(call.args[0], torch.Tensor):
         yield " in place", replace(call, function=in_place)
-    if entry.supports_out:
+    if entry.supports_out and tensors(expected.results):
         out = mapped(torch.ones_like, expected.results)
         yield " with out=", call.changed(out=tuple(out) if isinstance(out, tuple) else out)

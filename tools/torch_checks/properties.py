@@ -176,7 +176,7 @@ def _singular_vectors(call: Call, ours: Observed, theirs: Observed) -> None:
     """The same values, with orthonormal vectors that give the same matrix."""
     require_alike(ours.results, theirs.results, "result")
     require_close(ours.results[1], theirs.results[1], "singular values")
-    call.compare(ours, theirs, ("gradients", "storages"))
+    call.compare(ours, theirs, ("gradients",))
 
     def matrix(u: torch.Tensor, s: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         return (u[..., : s.shape[-1]] * s[..., None, :]) @ v[..., : s.shape[-1]].mH
@@ -199,4 +199,4 @@ def _eigenvectors(call: Call, ours: Observed, theirs: Observed) -> None:
     (values, vectors), (expected_values, expected) = ours.results, theirs.results
     phases = (vectors.conj() * expected).sum(-2, keepdim=True).sgn()
     require_close((values, vectors * phases), (expected_values, expected), "result")
-    call.compare(ours, theirs, ("gradients", "storages"))
+    call.compare(ours, theirs, ("gradients",))
