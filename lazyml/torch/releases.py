@@ -7,6 +7,9 @@ import os
 import subprocess
 import sys
 import warnings
+from pathlib import Path
+
+from lazyml.runtime import disk_cache
 
 TESTED = ("2.11", "2.12", "2.13")
 #: An option of the interpreter, which tells the self-test's own process to go ahead.
@@ -24,8 +27,13 @@ def require_usable_torch() -> None:
     if ".".join(torch.__version__.split(".")[:2]) in TESTED or _ON_TRIAL in sys._xoptions:
         return
     untested = f"lazyml.torch supports PyTorch {TESTED[0]} to {TESTED[-1]}. {torch.__version__}"
-    if failure := self_test_failure():
-        raise ImportError(f"{untested} fails its self-test: {failure}")
+    # The test takes seconds, so a pass stands for this build of PyTorch and these sources of ours.
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    key = "self-tests", torch.__version__, torch.version.git_version, sys.version, sources
+    if not disk_cache.read(*key):
+        if failure := self_test_failure():
+            raise ImportError(f"{untested} fails its self-test: {failure}")
+        disk_cache.write(b"passed", *key)
     warnings.warn(f"{untested} passes its self-test, and is used.", stacklevel=3)
 
 

@@ -64,10 +64,13 @@ def test_each_step_of_the_self_test_passes(step):
 
 
 @pytest.mark.slow
-def test_an_untested_release_is_used_if_it_passes(monkeypatch):
+def test_an_untested_release_is_used_if_it_passes(monkeypatch, tmp_path):
     monkeypatch.setattr(torch, "__version__", "2.99.0")
-    with pytest.warns(UserWarning, match=r"2\.11 to 2\.13\. 2\.99\.0 passes its self-test"):
-        releases.require_usable_torch()
+    monkeypatch.setenv("LAZYML_CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=r"2\.11 to 2\.13\. 2\.99\.0 passes its self-test"):
+            releases.require_usable_torch()
+        monkeypatch.setattr(releases, "self_test_failure", lambda: "it was run again")
 
 
 def test_an_untested_release_that_crashes_is_refused(monkeypatch, tmp_path):
