@@ -30,6 +30,8 @@ _LONG_COLUMN = 1 << 9
 _LONGEST_COLUMN = 1 << 13
 #: So many pieces of a product are added by elementwise work, which fuses with whatever reads it.
 _FEW_PIECES = 8
+#: Storing and adding a piece's results takes as long as this much more depth would.
+_PIECE_DEPTH, _DEPTH_GRANULE = 400, 32
 #: A product with so few rows waits for memory, and its pieces cost little to add. It gets more.
 _THIN_ROWS = 64
 #: The least results, and the least depth, that are worth a core of a CPU.
@@ -55,15 +57,20 @@ def split(node: Node, capabilities: Capabilities) -> Node:
     return node
 
 
-def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int = 4) -> Node:
-    """Split an axis into about `pieces` runs, padding only if no count near that divides it."""
-    extent = source.shape[axis]
+def _runs(extent: int, pieces: int, granule: int) -> tuple[int, int]:
+    """The count and length of about `pieces` runs. They overshoot only if no such count divides."""
     candidates = range(pieces, min(2 * pieces, extent) + 1)
     count = next((n for n in candidates if extent % (n * granule) == 0), None)
     if count is None:
         count = next((n for n in candidates if extent % n == 0 and extent % granule), None)
     length = extent // count if count else round_up(ceil_div(extent, pieces), granule)
-    count = ceil_div(extent, length)
+    return ceil_div(extent, length), length
+
+
+def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int = 4) -> Node:
+    """Split an axis into `_runs`."""
+    extent = source.shape[axis]
+    count, length = _runs(extent, pieces, granule)
     padded = build.pad(source, axis, 0, count * length - extent, fill)
     return build.reshape(padded, (*source.shape[:axis], count, length, *source.shape[axis + 1 :]))
 
@@ -116,11 +123,25 @@ def _depth_pieces(node: Node, compute_units: int) -> int:
         pieces = min(2 * compute_units // tiles, depth // shortest)
     elif side is None and 2 * tiles <= 3 * compute_units:
         # With about one tile for each unit there is less to gain, unless the tile stops to decode.
-        pieces = 2 if depth >= (4096 if quantized_source(node.inputs[1]) else 8192) else 1
+        if quantized_source(node.inputs[1]):
+            pieces = 2 if depth >= 4096 else 1
+        elif depth >= 8192:
+            pieces = _filling_turns(tiles, depth, compute_units)
     if side is None and rows <= _THIN_ROWS:
         thin = min(4 * compute_units // tiles, depth // 512, _FEW_PIECES)
         pieces = max(pieces, power_of_two_below(thin))
     return pieces
+
+
+def _filling_turns(tiles: int, depth: int, compute_units: int) -> int:
+    """The few pieces with which the last turn of the compute units leaves the fewest idle."""
+
+    def time(pieces: int) -> float:
+        count, length = _runs(depth, pieces, _DEPTH_GRANULE)
+        turns = round_up(ceil_div(count * tiles, compute_units), 2)  # a unit runs two at once
+        return turns * length + _PIECE_DEPTH * count * tiles / compute_units
+
+    return min(range(2, _FEW_PIECES + 1), key=time)
 
 
 def _pieces_for_cores(node: Node, cores: int) -> int:
@@ -142,8 +163,8 @@ def _split_depth(node: Node, capabilities: Capabilities) -> Node:
         pieces = max(pieces, ceil_div(depth, capabilities.max_loop_iterations // 32))
     if pieces < 2:
         return node
-    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, granule=32), axis, axis + 1)
-    right = _cut(right, axis, pieces, 0, granule=32)
+    left = build.swap_axes(_cut(left, axis + 1, pieces, 0, _DEPTH_GRANULE), axis, axis + 1)
+    right = _cut(right, axis, pieces, 0, _DEPTH_GRANULE)
     partial = build.matmul(left, right, dtypes.accumulator(node.dtype), *choices)
     if (count := partial.shape[axis]) <= _FEW_PIECES:
         terms = (build.narrow(partial, axis, piece, 1) for piece in range(count))
