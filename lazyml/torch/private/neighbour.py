@@ -67,11 +67,9 @@ _is_pinned_for = private.composite_kernel(torch.ops.aten.is_pinned.default)
 
 
 def _is_pinned(tensor: torch.Tensor, for_device: torch.device | None = None) -> bool:
-    if not is_in_use():
-        return False
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # naming the device is deprecated
-        return bool(_is_pinned_for(tensor, for_device or device))
+    if for_device is not None:
+        return bool(_is_pinned_for(tensor, for_device))
+    return is_in_use() and tensor.is_pinned(device)
 
 
 def _parallel_device_type() -> str | None:
@@ -88,6 +86,7 @@ def install() -> None:
     torch.get_device_module(None)
     _C._get_accelerator = lambda check=False: device if is_available() else torch.device("cpu")
     if device.type != "cpu":
+        warnings.filterwarnings("ignore", "The argument 'device'", module=__name__)
         private.register_kernel("is_pinned", _is_pinned, "CPU")
     if device.type == "cuda":
         torch.Tensor.cuda = _cuda  # type: ignore[assignment, method-assign]
