@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,8 @@ from tools.torch_checks.outcomes import Outcome, Verdict
 ENTRIES: dict[str, list[Any]] = {}
 for _entry in sorted(database.op_db, key=lambda entry: entry.name):
     ENTRIES.setdefault(_entry.name, []).append(_entry)
+
+gc.freeze()  # or each full collection would walk the whole database
 
 #: So many samples of each variant are also tried in place and with `out=`.
 _OTHER_FORMS = 2
