@@ -25,8 +25,11 @@ def keys_cubic(distance: Any, a: float = -0.75, where: Callable[..., Any] = np.w
 
 
 def _reflected(at: Tensor, low: float, high: float) -> Tensor:
-    span = high - low
-    return low + span - abs((at - low) % (2 * span) - span) if span else at * 0
+    """The folding is exact, so no rounding of its own moves a point across a pixel."""
+    if not (span := high - low):
+        return at * 0
+    rest = abs(at - low) % (2 * span)
+    return ops.where(rest < span, rest, 2 * span - rest) + low
 
 
 def linear_taps(at: Tensor) -> Taps:
