@@ -147,6 +147,14 @@ def test_connectionist_loss_with_repeats_and_an_impossible_target(device):
     agree(loss, random(6, 3, 4), torch.tensor([1, 1, 3, 2, 2]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "loss", [F.huber_loss, F.smooth_l1_loss, F.mse_loss, F.l1_loss, F.soft_margin_loss]
+)
+def test_losses_of_halves_have_gradients(loss, dtype):
+    agree(loss, random(8).to(dtype), random(8, seed=1).to(dtype), rtol=2**-6, atol=2**-9)
+
+
 @pytest.mark.parametrize(
     ("error", "call"),
     [

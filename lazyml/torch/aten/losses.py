@@ -77,6 +77,27 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: int)
     return _reduced(required(losses, valid, problem), reduction)
 
 
+def _spread(gradient: Tensor, slopes: Tensor, reduction: int) -> Tensor:
+    """The prediction's gradient, from the slope of each element's loss."""
+    gradient = widened(gradient)[0]
+    return slopes * (gradient / max(slopes.size, 1) if reduction == MEAN else gradient)
+
+
+@lowers("huber_loss_backward")
+def huber_loss_backward(
+    gradient: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float
+) -> Tensor:
+    return _spread(gradient, (widened(x)[0] - target).clip(-delta, delta), reduction)
+
+
+@lowers("smooth_l1_loss_backward")
+def smooth_l1_loss_backward(
+    gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
+) -> Tensor:
+    errors = widened(x)[0] - target
+    return _spread(gradient, (errors / beta).clip(-1, 1) if beta else ops.sign(errors), reduction)
+
+
 @lowers("multi_margin_loss")
 def multi_margin_loss(
     input: Tensor, target: Tensor, power: float, margin: float, weight: Any, reduction: int

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
@@ -18,7 +20,8 @@ from lazyml.ops.indexing import checked, gather, scatter, select_along
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
-from lazyml.torch.table import lowers
+from lazyml.torch.lowering import assign_out
+from lazyml.torch.table import kernel, lowers
 
 Sizes = Sequence[int]
 
@@ -100,7 +103,7 @@ def _fractional_max_pool(rank: int, x: Tensor, size: Sizes, counts: Sizes, draws
         draw = draws[..., 1 - axis if rank == 2 else axis, None, None]
         step = ops.divide(ops.full((), extent - length, draws.dtype), max(count - 1, 1))
         number = iota((count, 1), 0, x.device)
-        start = cast(ops.floor((number + draw) * step) - ops.floor(draw * step), dtypes.int32)
+        start = cast((number + draw) * step, dtypes.int32) - cast(draw * step, dtypes.int32)
         start = ops.where(number == count - 1, extent - length, start.clip(0, extent - length))
         lines.append(start + iota((length,), 0, x.device))
     return _irregular_maxima(x, lines)
@@ -126,6 +129,11 @@ def max_unpool(x: Tensor, indices: Tensor, size: Sizes, *unused: Sizes) -> Tenso
             f"its shape, not {x.shape} and {indices.shape}"
         )
     return _placed(x, indices, (*x.shape[:-rank], *size), rank, "set")
+
+
+@kernel("adaptive_avg_pool2d.out adaptive_avg_pool3d.out")
+def adaptive_avg_pool_into(x: torch.Tensor, counts: Sizes, *, out: torch.Tensor) -> torch.Tensor:
+    return assign_out(out, getattr(torch.ops.aten, f"_adaptive_avg_pool{len(counts)}d")(x, counts))
 
 
 def _enter(name: str, function: Callable[..., Any], meta: bool = True) -> None:
