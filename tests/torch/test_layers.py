@@ -29,12 +29,25 @@ def block():
     return nn.Sequential(*layers, nn.Conv2d(8, 8, 1))
 
 
+@pytest.mark.slow
 def test_a_block_of_a_convolutional_network(device):
     agree(block(), random(2, 3, 6, 6))
 
 
-def test_a_training_step_keeps_its_channels_last(vulkan):
-    model, x = block().to("lazyml"), random(4, 3, 32, 32).to("lazyml")
+@pytest.mark.parametrize("last", ["input", "weight", "neither"])
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_a_convolution_has_the_strides_of_the_cpu(kind, last):
+    layer, x = kind(3, 4, 2), random(2, 3, 4, 5)
+    if last == "weight":
+        layer.to(memory_format=torch.channels_last)
+    x = x.to(memory_format=torch.channels_last) if last == "input" else x
+    agree(layer, x)
+    assert layer(x).stride() == layer.to("lazyml")(x.to("lazyml")).stride()
+
+
+@pytest.mark.parametrize("form", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_training_step_keeps_its_channels_last(form, vulkan):
+    model, x = block().to("lazyml", memory_format=form), random(4, 3, 32, 32).to("lazyml")
     with torch.autocast("lazyml", torch.bfloat16):
         model(x).sum().backward()
     results = (*(p.grad for p in model.parameters()), *model.buffers())
@@ -134,12 +147,14 @@ def test_antialiasing_over_many_pixels(mode, device):
     agree(lambda x: F.interpolate(x, (3, 9), mode=mode, antialias=True), random(1, 2, 100, 7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_bags_that_are_empty_or_all_padding(mode, device):
     ids, offsets = torch.tensor([1, 2, 0, 0, 3, 3, 0]), torch.tensor([0, 2, 2, 4, 7])
     agree(nn.EmbeddingBag(4, 3, mode=mode, padding_idx=0), ids, offsets)
 
 
+@pytest.mark.slow
 def test_connectionist_loss_with_repeats_and_an_impossible_target(device):
     def loss(x, targets):
         return F.ctc_loss(x.log_softmax(2), targets, (6, 2, 4), (3, 2, 0), 0, "none", True)
@@ -152,7 +167,8 @@ def test_connectionist_loss_with_repeats_and_an_impossible_target(device):
     "loss", [F.huber_loss, F.smooth_l1_loss, F.mse_loss, F.l1_loss, F.soft_margin_loss]
 )
 def test_losses_of_halves_have_gradients(loss, dtype):
-    agree(loss, random(8).to(dtype), random(8, seed=1).to(dtype), rtol=2**-6, atol=2**-9)
+    x, target = random(2, 8).to(dtype)
+    agree(lambda x: loss(x, target.to(x.device)), x, rtol=2**-6, atol=2**-9)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ class _Call(NamedTuple):
 
     def operands(self) -> tuple[dict[str, Tensor], tuple[int, ...]]:
         """Those of our node, and the output's axes up to its heads."""
-        operands, leading = attention_operands(*self[:4], self.scale, self.grouped)  # type: ignore[call-arg]
+        operands, leading = attention_operands(*self[:4], self.scale, self.grouped)
         if self.keep is not None:
             operands["keep"] = self.keep.reshape(*operands["query"].shape[:3], self.key.shape[-2])
         return operands, leading
@@ -63,7 +63,7 @@ class _Call(NamedTuple):
 def _leading_axes(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, grouped: bool
 ) -> Any:
-    shapes = [x.shape[:-2] for x in (key, value)]
+    shapes = [tuple(x.shape[:-2]) for x in (key, value)]
     if grouped:
         shapes = [(*shape[:-1], 1) for shape in shapes]
     return torch.broadcast_shapes(query.shape[:-2], *shapes)
@@ -203,7 +203,7 @@ class _Attention(torch.autograd.Function):
         call = _with_keep(*saved[:5], *context.options)
         if torch.is_grad_enabled():
             # A view for each role keeps their gradients apart, if one tensor has several.
-            roles = zip(_ROLES, call, needs, strict=False)
+            roles = zip(_ROLES, saved, needs, strict=False)
             views = {role: x.view_as(x) for role, x, needed in roles if needed}
             output = _spelt_out(call._replace(**views))
             found = torch.autograd.grad(output, [*views.values()], gradient, create_graph=True)
@@ -235,9 +235,9 @@ def scaled_dot_product_attention(
     if enable_gqa and key.shape[-3] != value.shape[-3]:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     arguments = query, key, value, attn_mask, seed, dropout_p, is_causal, scale, enable_gqa
-    operands = arguments[: 3 if attn_mask is None else 4]
+    operands = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if is_transformed(operands):
         return _spelt_out(_with_keep(*arguments))
     if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
-        return _Attention.apply(*arguments)  # type: ignore[no-any-return,no-untyped-call]
+        return _Attention.apply(*arguments)  # type: ignore[no-any-return]
     return _attention(*(arguments if seed is None else _with_keep(*arguments)), False)[0]  # type: ignore[no-any-return]

@@ -1,4 +1,8 @@
-"""Convolutions. Their results are row-major, as PyTorch expects of our device when it traces."""
+"""Convolutions.
+
+When PyTorch traces, it takes their results on our device to be row-major, so they are. Operands
+whose channels are last get such a result from a copy, which tracing sees and which costs no kernel.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,11 @@ import torch
 from lazyml import ops
 from lazyml.nn.functional import convolution as ours
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.defining import is_transformed, overrides
 from lazyml.torch.aten.gradients import pulled_back, wanted
 from lazyml.torch.lowering import Result
-from lazyml.torch.table import kernel, lowers
+from lazyml.torch.private import Operator
+from lazyml.torch.table import kernel, lowers, operators
 
 
 def _convolve(
@@ -66,3 +72,23 @@ def convolution_backward(
     if not gradient.size:
         return wanted(map(ops.zeros_like, operands), needs)
     return wanted(pulled_back(functools.partial(_convolve, *options), gradient, *operands), needs)
+
+
+def _has_channels_last(x: torch.Tensor) -> bool:
+    batch, channels, *spatial = x.stride()
+    return 0 < channels < spatial[-1] and [batch, *spatial] == sorted([batch, *spatial])[::-1]
+
+
+def _keeping_format(
+    op: Operator, form: torch.memory_format, x: torch.Tensor, weight: torch.Tensor, *rest: Any
+) -> Any:
+    result = op.decompose(x, weight, *rest)
+    is_asked = x.dim() == weight.dim() and (_has_channels_last(x) or _has_channels_last(weight))
+    if is_asked and not is_transformed((result,)):
+        return result.contiguous(memory_format=form)
+    return result
+
+
+for _rank, _form in ((2, torch.channels_last), (3, torch.channels_last_3d)):
+    for _name in (f"conv{_rank}d", f"conv{_rank}d.padding", f"conv_transpose{_rank}d.input"):
+        overrides(_name)(functools.partial(_keeping_format, next(operators(_name)), _form))

@@ -59,7 +59,7 @@ def describes(name: str) -> Callable[[F], F]:
     """Give an operator the meta kernel that it lacks, without which it cannot be compiled."""
 
     def enter(function: F) -> F:
-        if not private.has_kernel(*operators(name), "Meta"):
+        if not private.has_kernel(next(operators(name)), "Meta"):
             _aten.impl(name, function, "Meta")
         return function
 

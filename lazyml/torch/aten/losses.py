@@ -103,7 +103,7 @@ def multi_margin_loss(
     input: Tensor, target: Tensor, power: float, margin: float, weight: Any, reduction: int
 ) -> Tensor:
     x = ops.atleast_2d(widened(input)[0])
-    labels = Labels(x, target.reshape(len(x)), weight, ignore_index=dtypes.int32.lowest)
+    labels = Labels(x, target.reshape(len(x)), weight, ignore_index=int(dtypes.int32.lowest))
     hinges = relu(margin - labels.pick(x) + x)
     hinges = ops.where(iota(x.shape, 1, x.device) == labels.index, 0, hinges)
     losses = labels.weighted(hinges if power == 1 else hinges * hinges).sum(1) / x.shape[1]

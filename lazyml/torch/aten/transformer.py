@@ -64,7 +64,7 @@ def encoder_layer(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
         mask, mask_type = padding, _OF_KEYS
 
     def attend(x: torch.Tensor) -> torch.Tensor:
-        options = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        options: dict[str, Any] = {"mask": mask, "need_weights": False, "mask_type": mask_type}
         return multi_head_attention(x, x, x, *for_attention, **options)[0]
 
     def feed_forward(x: torch.Tensor) -> torch.Tensor:
