@@ -13,22 +13,46 @@ from typing import Any
 import torch
 
 from lazyml.torch import private
+from lazyml.torch.pending import work
 from lazyml.torch.recipes import repeatable
 
 
 def compile_graph(graph: torch.fx.GraphModule, examples: Any) -> Callable[[list[Any]], Any]:
+    _cut_before_recomputing(graph)
     function: Callable[..., Any] = graph.forward
     nodes = graph.graph.nodes
     if all(map(_can_be_skipped, nodes)) and not any(map(_extends_an_input, nodes)):
         function = repeatable(function, "a compiled graph")
 
     def run(arguments: list[Any]) -> Any:
+        work.before_graph()
         with private.below_autograd():
             results = function(*arguments)
         arguments.clear()
         return results
 
     return run
+
+
+def _cut_before_recomputing(graph: torch.fx.GraphModule) -> None:
+    """Start pending work before each checkpointed block; `private/checkpointing.py` says why."""
+    if not any(
+        node.name.startswith("tangents") for node in graph.graph.find_nodes(op="placeholder")
+    ):
+        return
+    blocks = set()
+    for node in list(graph.graph.nodes):
+        block = node.meta.get("ac_graph_id")
+        if node.op == "call_function" and block is not None and block not in blocks:
+            blocks.add(block)
+            with graph.graph.inserting_before(node):
+                graph.graph.call_function(_start_pending_work)
+    if blocks:
+        graph.recompile()
+
+
+def _start_pending_work() -> None:
+    work.run_unasked()
 
 
 def _can_be_skipped(node: torch.fx.Node) -> bool:

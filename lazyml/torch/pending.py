@@ -5,6 +5,8 @@ that does the same in each round meets the same graphs, and pending work never k
 eager work would. The occasions are:
 
 - a read, `synchronize`, and the end of an optimiser's step;
+- the first operation with gradients on after a backward pass. In one plan, the passes of several
+  batches would keep all their activations at once;
 - an upload, when earlier ones have brought much data that pending work may be holding;
 - very many operations without any of these. As in `tensor/pending.py`, the cut waits for a
   landmark, so that the pieces of a loop are alike.
@@ -17,6 +19,8 @@ from collections import Counter
 from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any
+
+import torch
 
 from lazyml.errors import CompileError, DeviceLimitError, OutOfMemoryError
 from lazyml.ir.node import Node
@@ -41,6 +45,7 @@ class _Work:
         self._landmark: Hashable = None
         self._overdue: int | None = None
         self._uploaded = 0
+        self._has_backward = False
 
     def run(self) -> None:
         """Start all of it. After an error, what has not run is left to the reads that need it."""
@@ -51,6 +56,7 @@ class _Work:
             by_device = _live_nodes(self.storages[:count])
             del self.storages[:count], self.operations[:]
             self.due, self._overdue, self._uploaded = LIMIT, None, 0
+            self._has_backward = False
             for device, nodes in by_device.items():
                 realize_nodes(nodes, device)
 
@@ -63,6 +69,10 @@ class _Work:
 
     def review(self, newest: Hashable) -> None:
         """Cut the work before the operation `newest`, if this is the place."""
+        if self._has_backward and len(self.operations) < LIMIT:
+            if torch.is_grad_enabled():
+                self.run_unasked()
+            return
         if self._overdue is None:
             counts = Counter(self.operations)
             recurring = [operation for operation, count in counts.items() if count > 1]
@@ -72,6 +82,15 @@ class _Work:
         if self._landmark in (None, newest) or len(self.operations) >= self._overdue:
             self.run_unasked()
             self.due = PIECE
+
+    def after_backward(self) -> None:
+        if self.operations and not recording.get():
+            self._has_backward, self.due = True, 0
+
+    def before_graph(self) -> None:
+        """A compiled forward pass runs with gradients off, so `review` would not know it."""
+        if self._has_backward:
+            self.run_unasked()
 
     def before_upload(self, nbytes: int) -> None:
         if self._uploaded > _UPLOADED_BYTES:

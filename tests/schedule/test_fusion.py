@@ -172,3 +172,16 @@ def test_a_value_and_its_contiguous_form_do_not_share_storage(device, step):
     lm.realize(*[value, stored][::step])
     stored += 1
     assert stored.tolist() == [1, 3, 5, 7, 9, 11] and value.tolist() == [0, 2, 4, 6, 8, 10]
+
+
+def test_independent_chains_do_not_all_run_abreast():
+    def chain():
+        (x,) = tensors((1, 1024))
+        x = lm.broadcast_to(x, (4096, 1024))
+        for _ in range(40):
+            x = x @ weight
+        return x.sum()
+
+    (weight,) = tensors((1024, 1024))
+    few, many = (sum(schedule(*(chain() for _ in range(n))).plan.allocations) for n in (30, 60))
+    assert many <= 1.1 * few < 600 << 20

@@ -9,6 +9,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import lazyml as lm
 import lazyml.torch
@@ -164,3 +165,41 @@ def test_uploads_are_not_kept_for_a_running_total(monkeypatch):
         total += torch.ones(1 << 16).to("lazyml").sum()
         assert lm.stats().bytes_in_use - before < 2 << 20
     assert total.item() == 40 << 16
+
+
+def peak_bytes(work):
+    work()
+    torch.lazyml.synchronize()
+    gc.collect()
+    before = lm.stats().bytes_in_use
+    lm.reset_peak_bytes()
+    work()
+    torch.lazyml.synchronize()
+    return lm.stats().peak_bytes - before
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_accumulating_and_checkpointing_save_memory(compiled):
+    blocks = [nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 8)) for _ in range(6)]
+    model, batches = nn.Sequential(*blocks).to("lazyml"), torch.randn(4, 256, 8, device="lazyml")
+
+    def checkpointed(x):
+        for block in blocks:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x
+
+    def peak(function, count):
+        run = torch.compile(function, backend="lazyml") if compiled else function
+        return peak_bytes(lambda: [run(x).sum().backward() for x in batches[:count]])
+
+    single = peak(model, 1)
+    assert peak(model, 4) < 1.2 * single
+    assert peak(checkpointed, 1) < 0.6 * single
+
+
+def test_the_cycle_collector_does_not_see_pending_work():
+    x = torch.ones(3, device="lazyml")
+    for result in (x + 1, x.max(0).values):
+        node = result.untyped_storage().content[0]
+        assert node.inputs
+        assert not gc.is_tracked(node) and not gc.is_tracked(node.inputs)

@@ -12,8 +12,8 @@ from lazyml.schedule.fusion.inlining import MAX_KERNEL_COST
 from lazyml.schedule.fusion.merging import Group
 from lazyml.schedule.vector_products import shared_operands
 
-#: How much memory a wave may take up to start work early.
-_EARLY_BYTES = 32 << 20
+#: How much memory one wave may take up to start work early, and how much all of them together.
+_EARLY_BYTES, _AHEAD_BYTES = 32 << 20, 256 << 20
 #: How many ready groups a wave passes over before it closes, which keeps ordering linear.
 _LOOKAHEAD = 16
 #: Pointwise work up to this many elements costs about as much as launching it.
@@ -61,10 +61,15 @@ def _waves(groups: Sequence[Group], stored: dict[Group, list[Node]]) -> list[lis
     unread = Counter(source for group in groups for source in group.sources if source.inputs)
     ready = [rank[group] for group in groups if not group.before]
     waves = []
+    #: The rank and growth of the groups that have run before their turn, and the sum of that.
+    early: list[tuple[int, int]] = []
+    ahead = 0
     while ready:
+        while early and early[0][0] < ready[0]:
+            ahead -= heapq.heappop(early)[1]
         wave: list[Group] = []
         passed: list[int] = []
-        allowance = _EARLY_BYTES
+        allowance = max(min(_EARLY_BYTES, _AHEAD_BYTES - ahead), 0)
         while ready and len(passed) < _LOOKAHEAD:
             group = groups[heapq.heappop(ready)]
             freed = sum(source.nbytes for source in group.sources if unread[source] == 1)
@@ -72,7 +77,10 @@ def _waves(groups: Sequence[Group], stored: dict[Group, list[Node]]) -> list[lis
             if wave and growth > allowance:
                 passed.append(rank[group])
                 continue
-            allowance -= max(growth, 0) if wave else 0
+            if wave:
+                allowance -= max(growth, 0)
+                ahead += growth
+                heapq.heappush(early, (rank[group], growth))
             unread.subtract(group.sources)
             wave.append(group)
         for group in wave:

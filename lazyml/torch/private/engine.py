@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from lazyml.torch.pending import work
 from lazyml.torch.private import native, neighbour
 
 _C: Any = torch._C
@@ -60,6 +61,7 @@ class _Engine(_C._ImperativeEngine):  # type: ignore[misc]
                 raise
         finally:
             _C._set_multithreading_enabled(had_threads)
+            work.after_backward()
         raise vars(_taken).pop("error")
 
 
