@@ -130,11 +130,10 @@ def _allow_bfloat16(module: Any) -> None:
 
 def _adapt_models(module: Any) -> None:
     @_around(module.PreTrainedModel, "set_use_kernels")
-    def keep_plain_layers(
-        old: Any, model: Any, use_kernels: bool, *args: Any, **kwargs: Any
-    ) -> Any:
-        """The hub's compiled kernels are for other devices, and its client refuses to look."""
-        return old(model, use_kernels and not _is_ours(model), *args, **kwargs)
+    def keep_layers(old: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+        """The hub's compiled kernels are for other devices, and its client raises for ours."""
+        if not _is_ours(model):
+            old(model, *args, **kwargs)
 
 
 def _adapt_pipelines(module: Any) -> None:

@@ -9,7 +9,7 @@ from tools.torch_checks.outcomes import Verdict
 VARIED = [
     *(
         f"transformers/{name}"
-        for name in "bert t5 gemma3_text mixtral deepseek_v3 qwen3_next mamba deberta-v2 fnet "
+        for name in "bert t5 gemma3_text mixtral deepseek_v32 qwen3_next mamba deberta-v2 fnet "
         "longformer clip convnext whisper wav2vec2 detr".split()
     ),
     *(f"timm/{name}" for name in "resnet efficientnet swin_transformer sequencer".split()),

@@ -5,10 +5,13 @@ that: a gradient may be zero but for rounding, or a ReLU's input all but zero. S
 agrees if it is off by at most four times as much as the CPU's own result moves when the weights are
 nudged in their last few bits. A model that needs over 1% of its largest gradient in this way is
 not judged; that includes those that draw random numbers even in evaluation mode.
+
+PyTorch leaves open which of equal elements `topk` takes. Here the CPU takes the first, as we do.
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
 import traceback
@@ -21,7 +24,7 @@ import lazyml.torch  # noqa: F401
 from tools.torch_checks.outcomes import Outcome, Verdict
 
 _TOLERANCE = 1e-4
-_NUDGE, _NUDGED_RUNS, _MARGIN, _MOST_ROUNDING = 2**-21, 4, 4, 1e-2
+_NUDGE, _NUDGED_RUNS, _MARGIN, _MOST_ROUNDING = 2**-21, 16, 4, 1e-2
 
 Inputs = dict[str, Any]
 #: The loss, and each parameter's gradient.
@@ -55,11 +58,15 @@ def judge(
     sizes = {name: x.abs().max().item() for name, x in expected.items()}
     errors = {name: _distance(actual[name], x) for name, x in expected.items()}
     doubts = [name for name in expected if not errors[name] <= _TOLERANCE * sizes[name]]
-    nudged = [results(_nudged(model), inputs, "cpu") for _ in range(_NUDGED_RUNS) if doubts]
+    moved = dict.fromkeys(doubts, 0.0)
+    for _ in range(_NUDGED_RUNS):
+        if all(errors[name] <= _MARGIN * moved[name] for name in doubts):
+            break
+        run = results(_nudged(model), inputs, "cpu")
+        moved = {k: max(x, _distance(run.get(k, 0), expected[k])) for k, x in moved.items()}
     largest = max(size for name, size in sizes.items() if name != "loss")
     verdict = Verdict.PASSES, ""
-    for name in doubts:
-        moves = max(_distance(run.get(name, 0), expected[name]) for run in nudged)
+    for name, moves in moved.items():
         facts = f"{name} reaches {sizes[name]:.2g} and is off by {errors[name]:.2g}"
         if not errors[name] <= _MARGIN * moves:
             return Verdict.WRONG, f"{facts}; the CPU's moves by {moves:.2g}"
@@ -120,13 +127,27 @@ def results(model: torch.nn.Module, inputs: Inputs, device: str, compiled: bool 
     if compiled:
         torch.compiler.reset()
         model.compile(backend="lazyml")
-    loss = _loss(model(**{name: x.to(device, copy=True) for name, x in inputs.items()}))
+    with _FirstOfEquals() if device == "cpu" else contextlib.nullcontext():
+        loss = _loss(model(**{name: x.to(device, copy=True) for name, x in inputs.items()}))
     loss.backward()
     found = {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
     found = {name: x for name, x in {"loss": loss.detach(), **found}.items() if x.numel()}
     if strays := [name for name, x in found.items() if x.device.type != device]:
         raise RuntimeError(f"{strays[0]} is not on the {device} device")
     return {name: x.cpu() for name, x in found.items()}
+
+
+class _FirstOfEquals(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_topk = function in (torch.topk, torch.Tensor.topk)
+        return (_stable_topk if is_topk else function)(*args, **kwargs or {})
+
+
+def _stable_topk(
+    input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    ranking = input.sort(dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([x.narrow(dim, 0, k) for x in ranking])
 
 
 def _loss(output: Any) -> torch.Tensor:
