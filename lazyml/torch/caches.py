@@ -14,7 +14,6 @@ import torch
 from lazyml.ir.node import Node, Op, under_reshapes
 from lazyml.nn import functional as F
 from lazyml.ops.conversion import expand
-from lazyml.runtime.lru import LruCache
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import growing, storages
 from lazyml.torch.growing import Padded
@@ -22,8 +21,12 @@ from lazyml.torch.recipes import repeatable
 
 #: The most queries of a head that are taken one by one.
 _FEW = 16
-#: The shapes of recent results of `cat`, each with its axis.
-_joined: LruCache[tuple[torch.Size, int], bool] = LruCache(64)
+
+
+@functools.lru_cache(maxsize=256)
+def _joined(shape: torch.Size) -> set[int]:
+    """The axes along which `cat` has lately made a tensor of this shape."""
+    return set()
 
 
 def growing_cat(cat: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -34,14 +37,14 @@ def growing_cat(cat: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
             first, tail = tensors
             # One that has been computed comes from an earlier round of the loop.
             node, _, growth = storages.content_of(first.untyped_storage())
-            grows = growth or (_is_computed(node) and _joined.get((first.shape, dim)))
+            grows = growth or (_is_computed(node) and dim in _joined(first.shape))
             del node  # or it would count as held, if work is cut here
             if grows and (grown := _grown(first, tail, dim)) is not None:
                 growing.note_length(grown.shape[dim])
                 return grown
         result = cat(tensors, dim)
         if len(tensors) == 2:
-            _joined.put((result.shape, dim), True)
+            _joined(result.shape).add(dim)
         return result
 
     return kernel

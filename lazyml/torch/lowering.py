@@ -15,7 +15,6 @@ from lazyml.ambient import Mode
 from lazyml.ir.dtypes import DType
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device
-from lazyml.runtime.lru import LruCache
 from lazyml.runtime.registry import get_device
 from lazyml.tensor.building import scalar
 from lazyml.tensor.tensor import Tensor
@@ -29,7 +28,11 @@ _PLACEMENT = ("device", "layout", "pin_memory", "memory_format", "non_blocking")
 #: The operators that may write to an expanded tensor, since all its elements get one value.
 _FILLS = ("aten::fill_", "aten::zero_")
 
-_pointwise_results: LruCache[Any, Any] = LruCache(4096)
+
+@functools.lru_cache(maxsize=4096)
+def _pointwise_results(*signature: Any) -> list[Any]:
+    """Empty, or the results on the meta device."""
+    return []
 
 
 @dataclass(frozen=True)
@@ -98,23 +101,16 @@ class Lowering:
 
     def _expected(self, args: Any, kwargs: Any) -> Any:
         """The results on the meta device."""
-        key = None
+        known: list[Any] = []
         if torch.Tag.pointwise in self.op.tags:  # an optimiser's numbers change at every step
-            key = (
-                self.op,
-                torch.get_default_dtype(),
-                *kwargs,
-                *map(_kind, (*args, *kwargs.values())),
-            )
-            if (known := _pointwise_results.get(key)) is not None:
-                return known
+            kinds = map(_kind, (*args, *kwargs.values()))
+            if known := _pointwise_results(self.op, torch.get_default_dtype(), *kwargs, *kinds):
+                return known[0]
         options = {name: _on_meta(value) for name, value in kwargs.items()}
         if _is_factory(self.op):
             options.update(device="meta", pin_memory=None)
-        results = self.op(*map(_on_meta, args), **options)
-        if key is not None:
-            _pointwise_results.put(key, results)
-        return results
+        known.append(self.op(*map(_on_meta, args), **options))
+        return known[0]
 
     def _wrapped(self, value: Any, like: Any) -> Any:
         if isinstance(value, list | tuple):

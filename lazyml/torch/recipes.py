@@ -30,7 +30,7 @@ from lazyml.runtime.timing import listeners
 from lazyml.torch import growing
 from lazyml.torch.generators import key_words
 from lazyml.torch.pending import recording, work
-from lazyml.torch.private import tensor_on
+from lazyml.torch.private import tensor_on, without_autocast
 from lazyml.torch.recording import Argument, Placed, Recipe, Unrepeatable, record
 from lazyml.torch.recording import Function as Function
 from lazyml.torch.storages import Storage, new_storage, note_pending
@@ -65,7 +65,8 @@ def repeatable(function: Function, name: str) -> Function:
 
     def first_call(shelf: list[Follower | None], args: Any, kwargs: Any) -> None:
         try:
-            shelf.append(_follower(record(keeping_padding, name, args, kwargs)))
+            with without_autocast():  # which has had its say, and is no part of a signature
+                shelf.append(_follower(record(keeping_padding, name, args, kwargs)))
         except Unrepeatable:
             shelf.append(None)
 
@@ -93,7 +94,8 @@ def repeatable(function: Function, name: str) -> Function:
             follow = shelf[0]
         if follow is None or (result := follow(operands, nodes, generator)) is NotImplemented:
             nodes.clear()
-            return function(*args, **kwargs)
+            with without_autocast():
+                return function(*args, **kwargs)
         return result
 
     return call

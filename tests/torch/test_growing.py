@@ -145,7 +145,8 @@ def test_generate_makes_no_plan_for_each_token(options):
     import transformers
 
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
+    sizes = {"hidden_size": 16, "intermediate_size": 16}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
     config = transformers.LlamaConfig(
         vocab_size=99, num_hidden_layers=1, initializer_range=0.5, **sizes
     )

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import lazyml as lm
 import lazyml.torch
 from lazyml.torch import pending
+from lazyml.torch.recipes import repeatable
 from tests.support.plans import counting_plans
 
 
@@ -203,3 +204,11 @@ def test_the_cycle_collector_does_not_see_pending_work():
         node = result.untyped_storage().content[0]
         assert node.inputs
         assert not gc.is_tracked(node) and not gc.is_tracked(node.inputs)
+
+
+def test_autocast_does_not_reach_into_a_recipe():
+    square = repeatable(lambda x: x @ x, "square")
+    x = torch.full((1, 1), 1.001, device="lazyml")
+    with torch.autocast("lazyml", torch.bfloat16):
+        inside = square(x)
+    assert inside.item() == square(x).item() == pytest.approx(1.002, abs=1e-5)
