@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-import lazyml as lm
 from lazyml import ops
+from lazyml.autograd.transforms import vjp
 from lazyml.ir import dtypes
 from lazyml.nn.functional.attention import attention_operands
 from lazyml.ops.attention import backward_pass, forward_pass
@@ -136,7 +136,7 @@ def _backward(gradient: Tensor, results: list[Tensor], needs: Any, *arguments: A
     if call.dropout:
         gradient, results[0] = gradient * call.gain, results[0] * (1 - call.dropout)
     found = backward_pass(operands, call.causal, results, gradient, set(roles))
-    _, pull_back = lm.vjp(prepared, *(getattr(call, role) for role in roles))
+    _, pull_back = vjp(prepared, *(getattr(call, role) for role in roles))
     return [x.detach() for x in pull_back([found[role] for role in roles])]
 
 
@@ -239,5 +239,5 @@ def scaled_dot_product_attention(
     if is_transformed(operands):
         return _spelt_out(_with_keep(*arguments))
     if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
-        return _Attention.apply(*arguments)  # type: ignore[no-any-return]
+        return _Attention.apply(*arguments)  # type: ignore[no-any-return,no-untyped-call]
     return _attention(*(arguments if seed is None else _with_keep(*arguments)), False)[0]  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-import lazyml as lm
+from lazyml.autograd.transforms import vjp
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
 
@@ -13,7 +13,7 @@ def pulled_back(
     function: Callable[..., Tensor], gradient: Tensor, *operands: Tensor
 ) -> list[Tensor]:
     """The gradient of each operand. Forward work that none of them reads is never run."""
-    output, pull_back = lm.vjp(function, *operands)
+    output, pull_back = vjp(function, *operands)
     return [x.detach() for x in pull_back(cast(gradient, output.dtype))]
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-import lazyml as lm
 from lazyml import ops, trees
+from lazyml.autograd.transforms import vjp
 from lazyml.ir import dtypes
 from lazyml.nn import functional as F
 from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
@@ -73,20 +73,20 @@ class _Direction:
         carried, totals = [ops.zeros_like(x) for x in first], []
         for time, step in steps[order][::-1]:
             totals.append(tuple(map(ops.add, carried, step[-parts:])))
-            _, pull_back = lm.vjp(functools.partial(self._step, time, projections), *step[:-parts])
+            _, pull_back = vjp(functools.partial(self._step, time, projections), *step[:-parts])
             _, of_old, *carried = pull_back(totals[-1])
             carried[0] = carried[0] + of_old @ weight
 
         def all_steps(inputs: Tensor, weight: Tensor, bias: Tensor, *projections: Tensor) -> State:
             return self._step(..., projections, inputs, F.linear(before[0], weight, bias), *before)
 
-        _, pull_back = lm.vjp(all_steps, inputs, weight, bias, *projections)
+        _, pull_back = vjp(all_steps, inputs, weight, bias, *projections)
         found = pull_back(tuple(Stack.apply(*x[::-1][order]) for x in zip(*totals, strict=True)))
         return [*found[:3], *carried, *found[3:]]
 
 
 def _pulled_back(function: Callable[..., Any], count: int, *operands: Tensor) -> list[Tensor]:
-    return list(lm.vjp(function, *operands[:count])[1](list(operands[count:])))
+    return list(vjp(function, *operands[:count])[1](list(operands[count:])))
 
 
 def _derivative(operands: list[Tensor], counts: list[int], *options: Any) -> list[Tensor]:
@@ -123,7 +123,10 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> Any:
         operands = *context.saved_tensors, *gradients
-        return None, None, *_Recurrence.apply(context.counts, context.options, *operands)
+        return None, None, *_tracked(context.counts, context.options, *operands)
+
+
+_tracked: Callable[..., Any] = _Recurrence.apply
 
 
 def _layers(
@@ -158,7 +161,7 @@ def _layers(
             projected = torch.nn.functional.linear(x, for_input, biases[0])
             state = [part[number] for part in initial]
             operands = projected, for_hidden, biases[1], *state, *rest[2 * has_biases :]
-            states = _Recurrence.apply([], (active, kind, reverse), *operands)
+            states = _tracked([], (active, kind, reverse), *operands)
             outputs.append(states[0])
             finals.append([part[0 if reverse else -1] for part in states])
         x = torch.cat(outputs, -1)  # a copy, which the caller may write to
