@@ -97,6 +97,10 @@ def test_each_matrix_exponential_of_a_batch_has_its_own_scale():
     assert linalg.matrix_exp(torch.full((2, 2), torch.inf, device="lazyml")).isnan().all()
 
 
+def test_conjugating_in_place():
+    assert_same(lambda a: a.clone().conj_physical_(), random(3, 2, dtype=torch.complex64))
+
+
 def test_a_signal_returns_from_its_spectrogram():
     signal, window = random(2, 400).to("lazyml"), torch.hann_window(64).double().to("lazyml")
     spectrogram = torch.stft(signal, 64, window=window, return_complex=True)

@@ -226,3 +226,9 @@ def angle(x: Tensor, *, result: Result) -> Tensor:
 @lowers("polar")
 def polar(radius: Tensor, angle: Tensor) -> Tensor:
     return complex_of(radius * ops.cos(angle), radius * ops.sin(angle))
+
+
+@lowers("conj_physical_", meta=False)
+def conjugate_in_place(x: Tensor) -> None:
+    """PyTorch's kernel for every device calls one that only its own devices have."""
+    x[...] = ops.conj(x)

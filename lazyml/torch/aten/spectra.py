@@ -5,6 +5,7 @@ Where `lm.linalg` would hand a GPU's matrix to LAPACK on the host, these raise.
 
 from __future__ import annotations
 
+import functools
 import math
 
 import torch
@@ -24,7 +25,8 @@ _NO_CONVERGENCE = "The algorithm failed to converge, as happens with infinities 
 
 
 def _check(a: Tensor, problem: str = _NO_CONVERGENCE) -> Tensor:
-    return new_value_check(problem, torch.linalg.LinAlgError, a.device)
+    error = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+    return new_value_check(problem, error, a.device)
 
 
 def _require_jacobi(a: Tensor, name: str, advice: str = "") -> None:
@@ -139,10 +141,15 @@ def matrix_exp(a: Tensor) -> Tensor:
     terms = 28 if a.dtype.real is dtypes.float64 else 16
     powers = [identity(a, *a.shape[-2:]), a, a @ a]
     powers.append(powers[2] @ a)
-    fourth, total = powers[2] @ powers[2], None
-    for first in reversed(range(0, terms, 4)):
-        part = sum(power * (1 / math.factorial(first + at)) for at, power in enumerate(powers))
-        total = part if total is None else part + total @ fourth
+    total, *parts = (
+        functools.reduce(
+            ops.add, [x * (1 / math.factorial(first + at)) for at, x in enumerate(powers)]
+        )
+        for first in reversed(range(0, terms, 4))
+    )
+    fourth = powers[2] @ powers[2]
+    for part in parts:
+        total = part + total @ fourth
     for done in range(int(ops.max(halvings))):
         total = ops.where(per_matrix(halvings > done), total @ total, total)
     return total
