@@ -11,7 +11,7 @@ releases.require_usable_torch()
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lazyml.torch import (
-    aten,
+    aten,  # noqa: F401
     autocast,
     compiling,
     interchange,
@@ -24,7 +24,7 @@ from lazyml.torch.interchange import as_lazyml, as_torch
 from lazyml.torch.pending import work
 from lazyml.torch.private import registration
 
-__all__ = ["as_lazyml", "as_torch", "aten"]
+__all__ = ["as_lazyml", "as_torch"]
 
 registration.require_free_place()
 registration.register_device()

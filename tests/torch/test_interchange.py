@@ -106,3 +106,7 @@ def test_a_captured_step_follows_its_learning_rate(options):
         optimizer.param_groups[0]["lr"] = rate
         results.append(step(-lm.ones(2))[0].item())
     assert results == [1, 2, 3, 4, 14, 114]
+
+
+def test_no_table_of_c_functions_exports_an_address():
+    assert not hasattr(torch.ones(1, device="lazyml"), "__dlpack_c_exchange_api__")

@@ -152,6 +152,8 @@ def install() -> None:
     for name in ("_to_dlpack", "_to_dlpack_versioned"):
         original = getattr(_C, name)
         replace_everywhere(original, _for_ours(original, _export), name, "to_dlpack")
+    # This table of C functions exports any address. Without it, libraries ask `__dlpack__`.
+    del torch.Tensor.__dlpack_c_exchange_api__
     torch.Tensor.__dlpack_device__ = _for_ours(  # type: ignore[method-assign]
         torch.Tensor.__dlpack_device__, lambda *_: (DLDeviceType.kDLExtDev, 0)
     )
