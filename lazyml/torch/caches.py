@@ -111,8 +111,14 @@ def _attention(call: Any, query: Any, key: Any, value: Any, mask: Any, *options:
     def as_heads(x: Tensor) -> Tensor:
         return expand(x, (batch, heads, rows, x.shape[-1])).reshape(batch, heads * rows, 1, -1)
 
-    keys, values, *masks = (x.value for x in fitted)
-    operands = as_heads(storages.value_of(query)), keys, values, *map(as_heads, masks)
-    placing: dict[str, Any] = {"is_causal": True, "query_offset": fitted[0].length - 1}
-    output = F.scaled_dot_product_attention(*operands, scale=scale, enable_gqa=True, **placing)
+    output = F.scaled_dot_product_attention(
+        as_heads(storages.value_of(query)),
+        fitted[0].value,
+        fitted[1].value,
+        None if mask is None else as_heads(fitted[2].value),
+        is_causal=True,
+        scale=scale,
+        enable_gqa=True,
+        query_offset=fitted[0].length - 1,
+    )
     return [storages.new_tensor(output.reshape(batch, heads, rows, -1))]

@@ -59,8 +59,8 @@ def _can_be_skipped(node: torch.fx.Node) -> bool:
     """Whether a step has no effect on the host. A user's own operator may have any."""
     if node.op != "call_function":
         return node.op != "call_module"
-    op = node.target
-    if not isinstance(op, private.Operator):
+    op: Any = node.target
+    if not private.is_operator(op):
         return getattr(op, "__module__", None) in ("_operator", "builtins", "math", "torch")
     if op.namespace not in ("aten", "prims", private.NAME) or not private.schema(op).returns:
         return False

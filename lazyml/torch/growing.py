@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -126,11 +127,10 @@ def on_padded(name: str, call: Call, args: Sequence[Any], kwargs: dict[str, Any]
 
 @functools.cache
 def _is_pointwise(name: str) -> bool:
-    if not name.startswith("aten."):
+    if not name.startswith("aten.") or name.count(".") != 2:
         return False
-    op = functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), torch.ops)
-    is_operator = isinstance(op, private.Operator)
-    return is_operator and torch.Tag.pointwise in op.tags and not private.schema(op).is_mutable
+    op = operator.attrgetter(name)(torch.ops)
+    return torch.Tag.pointwise in op.tags and not private.schema(op).is_mutable
 
 
 def rule(names: str, **options: Any) -> Callable[[Call], Call]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from lazyml import ambient
-from lazyml.ambient import Mode
+from lazyml.ambient.modes import Mode
 from lazyml.ir.dtypes import DType
 from lazyml.ir.views import Shape
 from lazyml.runtime.device import Device

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from lazyml import ambient, trees
-from lazyml.ambient import Mode, Region
+from lazyml.ambient.modes import Mode
+from lazyml.ambient.region import Region
 from lazyml.ir.node import INDEX_CHECK, Composite, IndexCheck, Node, Op, clock, topological
 from lazyml.runtime.device import Device
 from lazyml.runtime.registry import get_device

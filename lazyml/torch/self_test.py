@@ -30,7 +30,7 @@ def backward_passes() -> None:
     x = torch.ones(3, device=NAME, requires_grad=True)
     torch.autograd.backward((x * x).sum())
     assert_close(x.grad, 2 * x)
-    x.register_hook(hook)  # type: ignore[no-untyped-call]
+    x.register_hook(hook)
     try:
         torch.autograd.backward(x.sum())
     except LookupError as error:

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from lazyml.ambient import Mode
+from lazyml.ambient.modes import Mode
 from lazyml.torch import private
 from lazyml.torch.caches import growing_cat
 from lazyml.torch.lowering import Lowering, assign_out, assign_self

@@ -38,6 +38,10 @@ else:
     Operator = torch._ops.OpOverload
 
 
+def is_operator(x: object) -> bool:
+    return isinstance(x, torch._ops.OpOverload)
+
+
 def schema(op: Operator) -> Any:
     return op._schema
 
@@ -59,7 +63,7 @@ def decompositions() -> Iterator[tuple[Operator, Callable[..., Any]]]:
     """PyTorch's own spellings of operators in simpler ones. The public table has only a part."""
     from torch._decomp import decomposition_table
 
-    return ((op, how) for op, how in decomposition_table.items() if isinstance(op, Operator))
+    return ((op, how) for op, how in decomposition_table.items() if is_operator(op))
 
 
 # Kernels last as long as the library that has registered them.

@@ -129,7 +129,7 @@ def _send(storage: Storage) -> Any:
     """Another process gets a copy, through the host."""
     if _is_ours(storage):
         return _from_host, (_to_host(storage),)
-    return reduce_storage(storage)  # type: ignore[no-untyped-call]
+    return reduce_storage(storage)
 
 
 # DLPack

@@ -74,7 +74,7 @@ def _is_pinned(tensor: torch.Tensor, for_device: torch.device | None = None) -> 
 
 def _parallel_device_type() -> str | None:
     """`DataParallel` needs CUDA's scatter. Without a device, it just calls its module."""
-    found = torch._utils._get_available_device_type()  # type: ignore[no-untyped-call]
+    found = torch._utils._get_available_device_type()
     return None if found == private.NAME else found
 
 
