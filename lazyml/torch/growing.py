@@ -22,6 +22,7 @@ from lazyml import ops
 from lazyml.ir import views
 from lazyml.ir.sizes import ceil_div
 from lazyml.ops.creation import iota
+from lazyml.runtime.registry import get_device
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import layouts, private, storages
 from lazyml.torch.dtypes import theirs
@@ -145,9 +146,13 @@ def rule(names: str, **options: Any) -> Callable[[Call], Call]:
     return enter
 
 
+def _memory_order(x: torch.Tensor) -> tuple[int, ...]:
+    return tuple(sorted(range(x.dim()), key=lambda axis: -x.stride()[axis]))
+
+
 def _shrunk(result: torch.Tensor, axis: int, length: int) -> torch.Tensor:
-    order = sorted(range(result.dim()), key=lambda at: -result.stride(at))
-    return Padded(storages.value_of(result), axis % result.dim(), length).tensor(order)
+    whole = Padded(storages.value_of(result), axis % result.dim(), length)
+    return whole.tensor(_memory_order(result))
 
 
 @rule("clone.default _to_copy ones_like.default zeros_like.default full_like.default")
@@ -157,14 +162,12 @@ def _elementwise(call: Call, *args: Any, **kwargs: Any) -> Any:
     if len(axes) > 1 or not (fitted := alike([*found.values()])):
         return None
     axis, operands = axes.pop(), list(args)
-    for at, x in enumerate(args):
-        if isinstance(x, torch.Tensor) and at not in found and x.dim() >= -axis:
-            if x.shape[axis] != 1:
-                return None
-    for at, x in zip(found, fitted, strict=True):
-        like = torch.empty_like(args[at], device="meta")
-        order = sorted(range(like.dim()), key=lambda at: -like.stride(at))
-        whole = storages.new_tensor(layouts.permuted(x.value, tuple(order)))
+    exact = [x for at, x in enumerate(args) if isinstance(x, torch.Tensor) and at not in found]
+    if any(x.dim() >= -axis and x.shape[axis] != 1 for x in exact):
+        return None
+    for at, operand in zip(found, fitted, strict=True):
+        order = _memory_order(torch.empty_like(args[at], device="meta"))
+        whole = storages.new_tensor(layouts.permuted(operand.value, order))
         operands[at] = whole.permute(views.inverse_order(order))
     result = call(*operands, **kwargs)
     is_plain = isinstance(result, torch.Tensor) and storages.is_ours(result)
@@ -178,7 +181,7 @@ def _arange(call: Call, *bounds: Any, **options: Any) -> Any:
         return None
     if not 1 < (length := stop - start) == _latest_length:
         return None
-    positions = iota((capacity_for(length, 8),), 0, ops.zeros(()).device)
+    positions = iota((capacity_for(length, 8),), 0, get_device())
     return Padded(positions.astype("int64") + start, 0, length).tensor()
 
 
