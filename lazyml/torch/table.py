@@ -34,7 +34,6 @@ _OPTIONS = ("dtype", "layout", "device", "pin_memory")
 kernels: dict[Operator, Function] = {}
 #: The operators that are being spelt in others, with their arguments' shapes and dtypes.
 _spelling: ContextVar[tuple[Any, ...]] = ContextVar("spelling", default=())
-_libraries = [torch.library.Library(space, "IMPL") for space in ("aten", "_")]
 
 
 def operators(names: str) -> Iterator[Operator]:
@@ -71,12 +70,21 @@ def spells(names: str) -> Callable[[F], F]:
 
 def lowers(names: str, *, meta: bool = True, host: tuple[str, ...] = ()) -> Callable[[F], F]:
     """For an operator that is written in our operations. `Lowering` has the conventions."""
+    return _entering(names, functools.partial(lowered, meta=meta, host=host))
 
-    def make(op: Operator, function: Function) -> Function:
-        wants_result = "result" in inspect.signature(function).parameters
-        return repeatable(Lowering(op, function, meta, host, wants_result), str(op))
 
-    return _entering(names, make)
+def lowered(
+    op: Operator, function: Function, *, meta: bool = True, host: tuple[str, ...] = ()
+) -> Function:
+    """The kernel that `lowers` enters, for an entry that chooses among several."""
+    wants_result = "result" in inspect.signature(function).parameters
+    return repeatable(Lowering(op, function, meta, host, wants_result), str(op))
+
+
+def in_one_step(names: str) -> None:
+    """Keep PyTorch's own C++ spelling of some operators, and replay each as a single call."""
+    for op in operators(names):
+        spells(op.__name__)(private.composite_kernel(op))
 
 
 def lacking(op: Operator, *args: Any, **kwargs: Any) -> Any:
@@ -164,5 +172,5 @@ def install() -> None:
     (cat,) = operators("cat")
     kernels[cat] = growing_cat(kernels[cat])
     for op, function in kernels.items():
-        _libraries[0].impl(op, function, private.KEY)
-    _libraries[1].fallback(lacking, private.KEY)
+        private.register_kernel(op, function, private.KEY)
+    private.register_fallback(lacking, private.KEY)

@@ -7,21 +7,20 @@ import math
 from typing import Any
 
 from lazyml import ops
-from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
 from lazyml.nn import functional as F
 from lazyml.nn.functional.operands import fixed
-from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
 from lazyml.torch.aten.promotion import (
+    as_operand,
     computes,
     computes_floats,
     in_dtype,
     require_float,
     selects,
-    widened,
+    wide,
 )
 from lazyml.torch.aten.reductions import axes_of
 from lazyml.torch.lowering import Result
@@ -203,17 +202,17 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, result: Result) -> 
 def safe_softmax(x: Tensor, dim: int, dtype: DType | None, *, result: Result) -> Tensor:
     """A row that is all masked gives zeros."""
     require_float("softmax", result.dtype)
-    peak = reduce(widened(x, result.dtype), "maximum", axes_of(x, dim))
+    peak = reduce(as_operand(x, result.dtype), "maximum", axes_of(x, dim))
     return _except_where(peak == fixed(-math.inf, peak), F.softmax(in_dtype(x, result.dtype), dim))
 
 
 @lowers("_softmax_backward_data")
 def softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    gradient, y = (cast(x, dtypes.accumulator(y.dtype)) for x in (gradient, y))
+    gradient, y = wide(gradient), wide(y)
     return y * (gradient - reduce(gradient * y, "add", axes_of(y, dim)))
 
 
 @lowers("_log_softmax_backward_data")
 def log_softmax_backward(gradient: Tensor, y: Tensor, dim: int, input_dtype: DType) -> Tensor:
-    gradient, y = (cast(x, dtypes.accumulator(y.dtype)) for x in (gradient, y))
+    gradient, y = wide(gradient), wide(y)
     return gradient - ops.exp(y) * reduce(gradient, "add", axes_of(y, dim))

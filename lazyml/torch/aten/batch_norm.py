@@ -15,10 +15,10 @@ from lazyml.nn.functional.normalization import fitted
 from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.defining import lowered
 from lazyml.torch.aten.gradients import wanted
-from lazyml.torch.aten.norms import affine, per_channel, wide
-from lazyml.torch.table import lowers, spells
+from lazyml.torch.aten.norms import affine, per_channel
+from lazyml.torch.aten.promotion import wide, wide_floats
+from lazyml.torch.table import lowered, lowers, spells
 
 _aten = torch.ops.aten
 
@@ -40,7 +40,7 @@ def _normalised(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, the mean and 1 over the deviation. Training writes to the running statistics."""
-    x, channels = wide(input), input.shape[1]
+    x, channels = wide_floats("batch_norm", input), input.shape[1]
     if not training:
         mean, variance = _stretched(running_mean, x), _stretched(running_var, x)
     elif not x.size:

@@ -7,21 +7,21 @@ from typing import Any
 import torch
 
 from lazyml import ops
-from lazyml.nn.functional.operands import widened
 from lazyml.nn.functional.recurrence import gru_gates, gru_step, lstm_gates, lstm_step
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.defining import describes
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.table import lowers
 
 
-def _wide(x: Tensor | None) -> Any:
-    return 0 if x is None else widened(x)[0]
+def _or_zero(x: Tensor | None) -> Any:
+    return 0 if x is None else wide(x)
 
 
 @lowers("_thnn_fused_lstm_cell")
 def lstm_cell(new: Tensor, old: Tensor, cell: Tensor, new_bias: Any, old_bias: Any) -> Any:
-    products = _wide(new) + _wide(new_bias), _wide(old) + _wide(old_bias)
-    return *lstm_step(*products, (_wide(cell),)), ops.concat(lstm_gates(*products), -1)
+    products = wide(new) + _or_zero(new_bias), wide(old) + _or_zero(old_bias)
+    return *lstm_step(*products, (wide(cell),)), ops.concat(lstm_gates(*products), -1)
 
 
 @lowers("_thnn_fused_lstm_cell_backward_impl")
@@ -30,12 +30,12 @@ def lstm_cell_backward(
 ) -> Any:
     if of_output is None and of_cell is None:
         return None, None, None
-    enter, keep, candidate, show = ops.split(_wide(workspace), 4, -1)
-    of_output, shown = _wide(of_output), ops.tanh(_wide(after))
-    of_cell = _wide(of_cell) + of_output * show * (1 - shown * shown)
+    enter, keep, candidate, show = ops.split(wide(workspace), 4, -1)
+    of_output, shown = _or_zero(of_output), ops.tanh(wide(after))
+    of_cell = _or_zero(of_cell) + of_output * show * (1 - shown * shown)
     parts = (
         of_cell * candidate * enter * (1 - enter),
-        of_cell * _wide(before) * keep * (1 - keep),
+        of_cell * wide(before) * keep * (1 - keep),
         of_cell * enter * (1 - candidate * candidate),
         of_output * shown * show * (1 - show),
     )
@@ -45,15 +45,15 @@ def lstm_cell_backward(
 
 @lowers("_thnn_fused_gru_cell")
 def gru_cell(new: Tensor, old: Tensor, state: Tensor, new_bias: Any, old_bias: Any) -> Any:
-    new, old, state = _wide(new) + _wide(new_bias), _wide(old) + _wide(old_bias), _wide(state)
+    new, old, state = wide(new) + _or_zero(new_bias), wide(old) + _or_zero(old_bias), wide(state)
     workspace = *gru_gates(new, old), state, ops.split(old, 3, -1)[2]
     return *gru_step(new, old, (state,)), ops.concat(workspace, -1)
 
 
 @lowers("_thnn_fused_gru_cell_backward")
 def gru_cell_backward(gradient: Tensor, workspace: Tensor, has_bias: bool) -> Any:
-    gradient = _wide(gradient)
-    reset, keep, candidate, state, old = ops.split(_wide(workspace), 5, -1)
+    gradient = wide(gradient)
+    reset, keep, candidate, state, old = ops.split(wide(workspace), 5, -1)
     of_candidate = gradient * (1 - keep) * (1 - candidate * candidate)
     of_reset = of_candidate * old * reset * (1 - reset)
     of_keep = gradient * (state - candidate) * keep * (1 - keep)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
-
-import torch
 
 from lazyml import ops
 from lazyml.ir import dtypes
@@ -14,37 +11,13 @@ from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
 from lazyml.ops.indexing import require_positions, taken
 from lazyml.runtime.registry import get_device
-from lazyml.tensor.building import scalar
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch import private, storages
-from lazyml.torch.dtypes import theirs
+from lazyml.torch.aten.promotion import as_element
 from lazyml.torch.lowering import Result
-from lazyml.torch.table import lowers, operators, spells
-
-
-def in_one_step(names: str) -> None:
-    """Keep PyTorch's own C++ spelling of some operators, and replay each as a single call."""
-    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, private.KEY))
-    for name in names.split():
-        for op in operators(name):
-            spelling = torch.library.get_kernel(op, private.KEY)
-            spells(name)(functools.partial(spelling.call_boxed, keys))
-
+from lazyml.torch.table import in_one_step, lowers
 
 in_one_step("zeros ones full scalar_tensor zeros_like ones_like full_like fill.Scalar fill.Tensor")
 in_one_step("new_zeros new_ones new_full")
-
-
-def as_element(value: Any, x: Tensor) -> Tensor:
-    """A number, or a tensor without axes, in the dtype of `x`. A number must fit, as in PyTorch."""
-    if not isinstance(value, Tensor):
-        rounded = torch.empty(2, dtype=theirs(x.dtype), device="cpu").fill_(value)[0].item()
-        return scalar(rounded, x.dtype, x.device)
-    if value.ndim:
-        raise RuntimeError(
-            f"only a 0-dimensional value tensor is supported, but got {value.ndim} dimension(s)"
-        )
-    return storages.converted(value, theirs(x.dtype))
 
 
 @lowers("fill_.Scalar fill_.Tensor", meta=False)

@@ -16,8 +16,7 @@ from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
 from lazyml.ops.indexing import checked, gather, scatter, select_along
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch.aten.defining import lowered
-from lazyml.torch.table import kernel
+from lazyml.torch.table import kernel, lowered
 
 
 def _shifted(x: Tensor, count: int, fill: float) -> Tensor:

@@ -9,20 +9,13 @@ import torch
 from torch.autograd.forward_ad import unpack_dual
 
 from lazyml.torch import private
-from lazyml.torch.lowering import Lowering
 from lazyml.torch.private import Operator
-from lazyml.torch.recipes import Function, repeatable
-from lazyml.torch.table import operators
+from lazyml.torch.recipes import Function
+from lazyml.torch.table import lowered, operators
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _own = torch.library.Library(private.NAME, "FRAGMENT")
-_aten = torch.library.Library("aten", "IMPL")
-
-
-def lowered(op: Operator, function: Function, *, meta: bool = True) -> Function:
-    """The kernel that `lowers` would enter in the table."""
-    return repeatable(Lowering(op, function, meta, (), False), str(op))
 
 
 def define(signature: str, on_meta: Function, function: Function) -> Operator:
@@ -41,7 +34,7 @@ def overrides(names: str) -> Callable[[F], F]:
     def enter(function: F) -> F:
         for op in operators(names):
             for key in (private.KEY, f"Autograd{private.KEY}"):
-                _aten.impl(op, function, key)
+                private.register_kernel(op, function, key)
         return function
 
     return enter
@@ -60,7 +53,7 @@ def describes(name: str) -> Callable[[F], F]:
 
     def enter(function: F) -> F:
         if not private.has_kernel(next(operators(name)), "Meta"):
-            _aten.impl(name, function, "Meta")
+            private.register_kernel(name, function, "Meta")
         return function
 
     return enter

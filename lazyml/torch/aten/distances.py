@@ -9,18 +9,15 @@ from lazyml.ir import dtypes
 from lazyml.ops.conversion import cast
 from lazyml.ops.indexing import scatter, select, taken
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.table import lowers
 
 #: The pairs of so many rows can be counted in 32 bits.
 _MOST_ROWS = 46_340
 
 
-def _wide(x: Tensor) -> Tensor:
-    return cast(x, dtypes.accumulator(x.dtype))
-
-
 def _differences(a: Tensor, b: Tensor) -> Tensor:
-    return _wide(a)[..., :, None, :] - _wide(b)[..., None, :, :]
+    return wide(a)[..., :, None, :] - wide(b)[..., None, :, :]
 
 
 @lowers("_cdist_forward")
@@ -42,7 +39,7 @@ def cdist_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: 
     differences = _differences(a, b)
     if not differences.size:
         return ops.zeros_like(a)
-    sizes, distances = abs(differences), _wide(distances)[..., None]
+    sizes, distances = abs(differences), wide(distances)[..., None]
     if p == 0:
         slopes = ops.zeros_like(differences)
     elif p == 1:
@@ -53,7 +50,7 @@ def cdist_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, distances: 
         slopes = differences * ops.where(distances == 0, 0, 1 / distances)
     else:
         slopes = ops.where(sizes == 0, 0, ops.sign(differences) * (sizes / distances) ** (p - 1))
-    return ops.sum(_wide(gradient)[..., None] * slopes, -2)
+    return ops.sum(wide(gradient)[..., None] * slopes, -2)
 
 
 def _places(count: int) -> Tensor:

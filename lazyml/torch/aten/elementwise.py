@@ -12,13 +12,15 @@ from lazyml.ops.conversion import cast
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.promotion import (
+    as_element,
+    as_operand,
     compares,
     computes,
     in_dtype,
-    require_fit,
     require_float,
+    rounded,
+    scaled,
     selects,
-    widened,
 )
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
@@ -69,19 +71,14 @@ for _name, _function in {
 # Arithmetic. An operand that is typed `Any` may be a Python number.
 
 
-def _scaled(x: Any, factor: Any, beside: Any) -> Tensor:
-    term, _ = alike(x, beside)
-    return term if factor == 1 else term * in_dtype(factor, term.dtype)
-
-
 @computes("add.Tensor add.Scalar")
 def add(x: Any, y: Any, alpha: Any) -> Tensor:
-    return ops.add(x, _scaled(y, alpha, x))
+    return ops.add(x, scaled(alike(y, x)[0], alpha))
 
 
 @computes("sub.Tensor sub.Scalar")
 def subtract(x: Any, y: Any, alpha: Any) -> Tensor:
-    return ops.subtract(x, _scaled(y, alpha, x))
+    return ops.subtract(x, scaled(alike(y, x)[0], alpha))
 
 
 @computes("rsub.Tensor rsub.Scalar")
@@ -91,17 +88,17 @@ def subtract_from(x: Any, y: Any, alpha: Any) -> Tensor:
 
 @computes("addcmul")
 def add_product(x: Tensor, first: Tensor, second: Tensor, *, value: Any) -> Tensor:
-    return x + _scaled(first, value, x) * second
+    return x + scaled(first, value) * second
 
 
 @computes("addcdiv")
 def add_quotient(x: Tensor, first: Tensor, second: Tensor, *, value: Any) -> Tensor:
-    return x + _scaled(first / second, value, x)
+    return x + scaled(first / second, value)
 
 
 @lowers("div.Tensor_mode div.Scalar_mode")
 def divide(first: Any, second: Any, *, rounding_mode: str | None, result: Result) -> Tensor:
-    x, y = alike(widened(first, result.dtype), widened(second, result.dtype))
+    x, y = alike(as_operand(first, result.dtype), as_operand(second, result.dtype))
     if rounding_mode != "trunc":
         return x // y if rounding_mode == "floor" else x / y
     if not x.dtype.is_inexact:
@@ -144,7 +141,7 @@ def power(base: Any, exponent: Tensor) -> Tensor:
 
 @lowers("pow.Tensor_Scalar")
 def power_of_number(x: Tensor, exponent: Any, *, result: Result) -> Tensor:
-    x = widened(x, result.dtype)
+    x = as_operand(x, result.dtype)
     if exponent in (0, 1):
         return x if exponent else ops.ones_like(x)
     if not x.dtype.is_inexact and exponent < 0:
@@ -183,16 +180,16 @@ def where(condition: Tensor, x: Any, y: Any, *, result: Result) -> Tensor:
 def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(f"masked_fill only supports boolean masks, but got dtype {mask.dtype}")
-    require_fit(value, x.dtype)
-    return ops.where(mask, in_dtype(value, x.dtype), x)
+    return ops.where(mask, as_element(value, x), x)
 
 
 @lowers("clamp clamp.Tensor clamp_min clamp_min.Tensor hardtanh")
 def clamp(x: Tensor, low: Any, high: Any = None, *, result: Result) -> Tensor:
     x = in_dtype(x, result.dtype)
     for bound, limit in (low, ops.maximum), (high, ops.minimum):
+        if isinstance(bound, int | float):
+            bound = rounded(bound, dtypes.accumulator(x.dtype))
         if bound is not None:
-            require_fit(bound, dtypes.accumulator(x.dtype))
             x = limit(x, in_dtype(bound, x.dtype))
     return x
 
@@ -219,7 +216,7 @@ def nan_to_num(x: Tensor, nan: float | None, high: float | None, low: float | No
 def angle(x: Tensor, *, result: Result) -> Tensor:
     if x.dtype.is_complex:
         return ops.angle(x)
-    x = widened(x, result.dtype)
+    x = as_operand(x, result.dtype)
     return ops.where(ops.isnan(x), x, cast(x < 0, x.dtype) * math.pi)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.nn import functional as F
-from lazyml.nn.functional.operands import widened
 from lazyml.ops.checks import required
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
 from lazyml.ops.indexing import checked, scatter, select, select_along, taken
 from lazyml.ops.norms import vector_norm
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
@@ -45,7 +45,7 @@ def embedding(table: Tensor, ids: Tensor, *options: Any) -> Tensor:
 def embedding_backward(
     gradient: Tensor, ids: Tensor, count: int, padding: int, by_frequency: bool
 ) -> Tensor:
-    ids, rows = checked(ids, count, wrap=False), widened(gradient)[0]
+    ids, rows = checked(ids, count, wrap=False), wide(gradient)
     rows = rows.reshape(*ids.shape, gradient.shape[-1])
     if padding >= 0:
         rows = ops.where(ids[..., None] == padding, 0, rows)
@@ -56,7 +56,7 @@ def embedding_backward(
 
 @lowers("embedding_renorm_", meta=False)
 def embedding_renorm_(table: Tensor, ids: Tensor, limit: float, order: float) -> None:
-    rows = widened(table[ids])[0]
+    rows = wide(table[ids])
     norms = vector_norm(rows, axis=-1, keepdims=True, ord=order)
     table[ids] = ops.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
 
@@ -93,7 +93,7 @@ def embedding_bag(
     number = iota(ids.shape, 0, ids.device)
     owners = ops.searchsorted(cast(offsets, dtypes.int32), number, side="right") - 1
     bags, rows = _spare_if_padding(owners, ids, count, padding), F.embedding(ids, table)
-    rows, sizes = widened(rows)[0], _tally(count + 1, bags)
+    rows, sizes = wide(rows), _tally(count + 1, bags)
     winners = ops.zeros(result[3].shape, ids.dtype)
     if mode == _MAX:
         peaks = _combined(count + 1, bags, rows, "maximum", -math.inf)
@@ -112,7 +112,7 @@ def embedding_bag(
 
 def _of_entries(gradient: Tensor, owners: Tensor, ids: Tensor, padding: int) -> Tensor:
     """Each entry's row of its bag's gradient."""
-    spared = ops.pad(widened(gradient)[0], ((0, 1), (0, 0)))
+    spared = ops.pad(wide(gradient), ((0, 1), (0, 0)))
     return taken(spared, _spare_if_padding(owners, ids, len(gradient), padding))
 
 
@@ -133,7 +133,7 @@ def embedding_bag_backward(
 ) -> Tensor:
     if sparse:
         raise NotImplementedError("aten._embedding_bag_backward: lazyml has no sparse gradients")
-    (gradient, dtype), sizes = widened(gradient), sizes[: len(gradient), None]
+    dtype, gradient, sizes = gradient.dtype, wide(gradient), sizes[: len(gradient), None]
     if mode == _MAX:
         blank = ops.zeros((count, gradient.shape[1]), gradient.dtype)
         places = select_along(blank, checked(winners, count), 0)

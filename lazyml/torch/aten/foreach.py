@@ -10,17 +10,12 @@ from typing import Any
 
 import torch
 
-from lazyml import ops
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import private
+from lazyml.torch.aten.elementwise import lerp
 from lazyml.torch.lists import UnevenListsError, apply_to_lists
 from lazyml.torch.recipes import repeatable
 from lazyml.torch.table import kernel, operators
-
-
-def _lerp(x: Tensor, end: Tensor, weight: Tensor) -> Tensor:
-    return ops.where(abs(weight) < 0.5, x + (end - x) * weight, end - (end - x) * (1 - weight))
-
 
 #: Operators with a number that may change at each step, and how each computes an element.
 _WITH_NUMBERS: dict[str, Callable[..., Tensor]] = {
@@ -28,7 +23,7 @@ _WITH_NUMBERS: dict[str, Callable[..., Tensor]] = {
     "_foreach_add_.List": lambda x, y, number: x + y * number,
     "_foreach_mul_.Scalar": lambda x, number: x * number,
     "_foreach_div_.ScalarList": lambda x, number: x / number,
-    "_foreach_lerp_.Scalar": lambda x, end, number: _lerp(x, end, number),
+    "_foreach_lerp_.Scalar": lambda x, end, number: lerp(x, end, number),
     "_foreach_addcmul_.Scalar": lambda x, y, z, number: x + number * y * z,
     "_foreach_addcdiv_.ScalarList": lambda x, y, z, number: x + number * y / z,
 }

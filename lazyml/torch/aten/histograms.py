@@ -11,13 +11,14 @@ from lazyml.ops.indexing import scatter, select
 from lazyml.ops.operands import alike
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.assertions import asserted
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.table import lowers
 
 
 @lowers("histc")
 def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     """Equal ends stand for those of the data, which are not read from the device."""
-    x = cast(x.reshape(-1), dtypes.accumulator(x.dtype) if x.dtype.is_float else dtypes.int64)
+    x = (wide(x) if x.dtype.is_float else cast(x, dtypes.int64)).reshape(-1)
     if low == high and x.size:
         low, high = ops.min(x), ops.max(x)
     elif x.dtype.is_integer:

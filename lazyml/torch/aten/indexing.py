@@ -23,9 +23,7 @@ from lazyml.ops.movement import pad_constant
 from lazyml.ops.routines import run_routine
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import storages
-from lazyml.torch.lowering import Lowering
-from lazyml.torch.recipes import repeatable
-from lazyml.torch.table import kernel, lowers
+from lazyml.torch.table import kernel, lowered, lowers
 
 Indices = Sequence[torch.Tensor | None]
 
@@ -121,10 +119,7 @@ def _index(x: Tensor, indices: list[Tensor | None]) -> Tensor:
     return gather(x, bracketed(x, indices))
 
 
-_by_integers = repeatable(
-    Lowering(torch.ops.aten.index.Tensor, _index, meta=True, host=(), wants_result=False),
-    "aten.index.Tensor",
-)
+_by_integers = lowered(torch.ops.aten.index.Tensor, _index)
 
 
 @kernel("index.Tensor _unsafe_index.Tensor")

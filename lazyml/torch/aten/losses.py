@@ -10,13 +10,14 @@ from lazyml.ir import dtypes
 from lazyml.nn.functional.activation import relu
 from lazyml.nn.functional.losses import Labels
 from lazyml.nn.functional.losses import binary_cross_entropy as binary_losses
-from lazyml.nn.functional.operands import fixed, widened
+from lazyml.nn.functional.operands import fixed
 from lazyml.ops.checks import required
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
 from lazyml.ops.indexing import checked, scatter, select_along
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.table import lowers
 
 #: ATen's numbers for reductions.
@@ -33,7 +34,7 @@ def _labels(x: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> L
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int
 ) -> Any:
-    x = widened(input)[0]
+    x = wide(input)
     labels = _labels(x, target, weight, ignored)
     losses = labels.reduced(labels.weighted(-labels.pick(x)), "sum" if reduction else "none")
     if reduction == NONE and x.ndim > 1:
@@ -53,7 +54,7 @@ def nll_loss_backward(
     total: Tensor,
 ) -> Tensor:
     """A comparison with each label, which whatever reads it can do in passing."""
-    x, gradient = widened(input)[0], widened(gradient)[0]
+    x, gradient = wide(input), wide(gradient)
     labels = _labels(x, target, weight, ignored)
     if reduction == MEAN:
         if input.dtype.itemsize == 2:  # the saved total is rounded, or has overflowed
@@ -70,7 +71,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 @lowers("binary_cross_entropy")
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: int) -> Tensor:
-    x, target = widened(x)[0], target.reshape(x.shape)
+    x, target = wide(x), target.reshape(x.shape)
     losses = binary_losses(x, target, weight, reduction="none")
     valid = (x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)
     problem = "all elements of binary_cross_entropy's input and target should be between 0 and 1"
@@ -79,7 +80,7 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: int)
 
 def _spread(gradient: Tensor, slopes: Tensor, reduction: int) -> Tensor:
     """The prediction's gradient, from the slope of each element's loss."""
-    gradient = widened(gradient)[0]
+    gradient = wide(gradient)
     return slopes * (gradient / max(slopes.size, 1) if reduction == MEAN else gradient)
 
 
@@ -87,14 +88,14 @@ def _spread(gradient: Tensor, slopes: Tensor, reduction: int) -> Tensor:
 def huber_loss_backward(
     gradient: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float
 ) -> Tensor:
-    return _spread(gradient, (widened(x)[0] - target).clip(-delta, delta), reduction)
+    return _spread(gradient, (wide(x) - target).clip(-delta, delta), reduction)
 
 
 @lowers("smooth_l1_loss_backward")
 def smooth_l1_loss_backward(
     gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
 ) -> Tensor:
-    errors = widened(x)[0] - target
+    errors = wide(x) - target
     return _spread(gradient, (errors / beta).clip(-1, 1) if beta else ops.sign(errors), reduction)
 
 
@@ -102,7 +103,7 @@ def smooth_l1_loss_backward(
 def multi_margin_loss(
     input: Tensor, target: Tensor, power: float, margin: float, weight: Any, reduction: int
 ) -> Tensor:
-    x = ops.atleast_2d(widened(input)[0])
+    x = ops.atleast_2d(wide(input))
     labels = Labels(x, target.reshape(len(x)), weight, ignore_index=int(dtypes.int32.lowest))
     hinges = relu(margin - labels.pick(x) + x)
     hinges = ops.where(iota(x.shape, 1, x.device) == labels.index, 0, hinges)
@@ -116,7 +117,7 @@ def multi_margin_loss_backward(gradient: Tensor, x: Tensor, *rest: Any) -> Tenso
 
 
 def _multilabel_losses(input: Tensor, counts: Tensor, reduction: int) -> Tensor:
-    x = ops.atleast_2d(widened(input)[0])
+    x = ops.atleast_2d(wide(input))
     hinges = relu(1 - x[:, :, None] + x[:, None]) * counts[:, :, None]
     losses = ops.where((counts > 0)[:, :, None] & (counts == 0)[:, None], hinges, 0).sum((1, 2))
     return _reduced(losses.reshape(input.shape[:-1]) / x.shape[1], reduction)

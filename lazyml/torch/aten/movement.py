@@ -14,10 +14,11 @@ from lazyml.ops.movement import pad_constant, sliding_windows
 from lazyml.ops.operands import part
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.assertions import asserted
-from lazyml.torch.aten.creation import as_element, in_one_step, run_numbers
+from lazyml.torch.aten.creation import run_numbers
 from lazyml.torch.aten.gradients import pulled_back
+from lazyml.torch.aten.promotion import as_element, wide
 from lazyml.torch.lowering import Result
-from lazyml.torch.table import lowers
+from lazyml.torch.table import in_one_step, lowers
 
 in_one_step("stack rot90 diag_embed diagonal_backward")
 in_one_step("slice_scatter select_scatter diagonal_scatter as_strided_scatter")
@@ -145,14 +146,12 @@ def replication_pad(x: Tensor, widths: list[int]) -> Tensor:
 
 @lowers("reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward")
 def reflection_pad_backward(y: Tensor, x: Tensor, widths: list[int]) -> Tensor:
-    wide = cast(y, dtypes.accumulator(y.dtype))
-    return _transposed(lambda x: reflection_pad(x, widths), x.shape, wide)
+    return _transposed(lambda x: reflection_pad(x, widths), x.shape, wide(y))
 
 
 @lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
 def replication_pad_backward(y: Tensor, x: Tensor, widths: list[int]) -> Tensor:
-    wide = cast(y, dtypes.accumulator(y.dtype))
-    return _transposed(lambda x: replication_pad(x, widths), x.shape, wide)
+    return _transposed(lambda x: replication_pad(x, widths), x.shape, wide(y))
 
 
 # Patches

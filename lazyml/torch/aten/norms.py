@@ -9,18 +9,12 @@ from lazyml import ops
 from lazyml.ir.views import Shape
 from lazyml.nn.functional.batch_normalization import other_axes
 from lazyml.nn.functional.normalization import fitted, mean_along
-from lazyml.nn.functional.operands import widened
 from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import wanted
+from lazyml.torch.aten.promotion import wide, wide_floats
 from lazyml.torch.table import lowers
-
-
-def wide(x: Tensor) -> Tensor:
-    if not x.dtype.is_float:
-        raise NotImplementedError(f"a normalisation takes floating-point tensors, not {x.dtype}")
-    return widened(x)[0]
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None = None) -> Tensor:
@@ -58,7 +52,9 @@ def _total(x: Tensor, axes: Shape, like: Tensor | None) -> Tensor | None:
 def layer_norm(
     x: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Any:
-    normal, mean, inverse = _standardized(wide(x), _split_axes(x, shape)[1], eps)
+    normal, mean, inverse = _standardized(
+        wide_floats("layer_norm", x), _split_axes(x, shape)[1], eps
+    )
     return affine(normal, weight, bias), mean, inverse
 
 
@@ -82,7 +78,7 @@ def layer_norm_backward(
 
 @lowers("_fused_rms_norm")
 def rms_norm(input: Tensor, shape: Shape, weight: Tensor | None, eps: float | None) -> Any:
-    x = wide(input)
+    x = wide_floats("rms_norm", input)
     eps = float(x.dtype.finfo.eps) if eps is None else eps
     inverse = ops.rsqrt(mean_along(x * x, _split_axes(x, shape)[1]) + eps)
     return affine(x * inverse, weight), inverse
@@ -99,7 +95,7 @@ def rms_norm_backward(
 
 
 def _in_groups(x: Tensor, batch: int, channels: int, pixels: int, groups: int) -> Tensor:
-    return wide(x).reshape(batch, groups, channels // groups, pixels)
+    return wide_floats("group_norm", x).reshape(batch, groups, channels // groups, pixels)
 
 
 def per_channel(value: Tensor | None, x: Tensor) -> Tensor | None:
@@ -133,7 +129,7 @@ def group_norm_backward(
 
 @lowers("_weight_norm_interface")
 def weight_norm(direction: Tensor, length: Tensor, axis: int) -> Any:
-    x = wide(direction)
+    x = wide_floats("weight_norm", direction)
     norm = ops.sqrt(reduce(x * x, "add", tuple(at for at in range(x.ndim) if at != axis)))
     return x * (wide(length).reshape(norm.shape) / norm), norm
 

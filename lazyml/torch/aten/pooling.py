@@ -13,13 +13,14 @@ from lazyml import ops
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
 from lazyml.nn.functional import pooling
-from lazyml.nn.functional.operands import batched, channels_last, widened
+from lazyml.nn.functional.operands import batched, channels_last
 from lazyml.ops.conversion import cast, expand
 from lazyml.ops.creation import iota
 from lazyml.ops.indexing import checked, gather, scatter, select_along
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.lowering import assign_out
 from lazyml.torch.table import kernel, lowers
 
@@ -97,7 +98,7 @@ def _adaptive_max_pool(rank: int, x: Tensor, counts: Sizes) -> Any:
 
 def _fractional_max_pool(rank: int, x: Tensor, size: Sizes, counts: Sizes, draws: Tensor) -> Any:
     """Each channel's draws shift its evenly spaced windows. The last window ends with the axis."""
-    draws = widened(draws[: len(x)] if x.ndim == rank + 2 else draws[0])[0]
+    draws = wide(draws[: len(x)] if x.ndim == rank + 2 else draws[0])
     lines = []
     for axis, (extent, length, count) in enumerate(zip(x.shape[-rank:], size, counts, strict=True)):
         draw = draws[..., 1 - axis if rank == 2 else axis, None, None]
@@ -117,7 +118,7 @@ def _placed(values: Tensor, indices: Tensor, shape: Shape, rank: int, combine: s
 
 
 def _irregular_backward(rank: int, gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    return cast(_placed(widened(gradient)[0], rest[-1], x.shape, rank, "add"), gradient.dtype)
+    return cast(_placed(wide(gradient), rest[-1], x.shape, rank, "add"), gradient.dtype)
 
 
 @lowers("max_unpool2d max_unpool3d", meta=False)

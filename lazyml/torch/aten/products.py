@@ -18,6 +18,7 @@ from lazyml.ops.conversion import cast
 from lazyml.ops.grouped import grouped_gradient, grouped_product
 from lazyml.tensor.building import apply
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.promotion import scaled, wide
 from lazyml.torch.dtypes import theirs
 from lazyml.torch.table import lowers
 
@@ -41,13 +42,9 @@ def _require_factors(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
 
 
 def _result_dtype(a: Tensor, asked: DType | None) -> DType:
-    if asked not in (None, a.dtype) and not (a.dtype.is_float and asked is _wide(a.dtype)):
+    if asked not in (None, a.dtype, dtypes.accumulator(a.dtype)):
         raise RuntimeError("out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs")
     return asked or a.dtype
-
-
-def _wide(dtype: DType) -> DType:
-    return dtypes.accumulator(dtype) if dtype.is_float else dtype
 
 
 def _product(a: Tensor, b: Tensor, dtype: DType) -> Tensor:
@@ -67,14 +64,8 @@ def _plus(bias: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
             f"The input of shape {list(bias.shape)} cannot be expanded to that of the product, "
             f"{list(product.shape)}"
         )
-    product = _scaled(product, alpha)
-    return product if beta == 0 else product + _scaled(cast(bias, product.dtype), beta)
-
-
-def _scaled(x: Tensor, factor: Any) -> Tensor:
-    if not x.dtype.is_inexact:
-        factor = bool(factor) if x.dtype is dtypes.bool else int(factor)
-    return x if factor == 1 else x * factor
+    product = scaled(product, alpha)
+    return product if beta == 0 else product + scaled(cast(bias, product.dtype), beta)
 
 
 def _affine(
@@ -85,7 +76,7 @@ def _affine(
         _require_dtypes(bias, b, "self and mat2")
     # A product of halves may overflow where its scaled value does not, as attention's scores do.
     is_plain = alpha == 1 and beta in (0, 1)
-    product = _product(a, b, dtype if is_plain else _wide(dtype))
+    product = _product(a, b, dtype if is_plain else dtypes.accumulator(dtype))
     return cast(_plus(bias, product, beta, alpha), dtype)
 
 
@@ -152,8 +143,8 @@ def addmv(bias: Tensor, matrix: Tensor, vector: Tensor, *, beta: Any, alpha: Any
 
 @lowers("addr")
 def addr(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any, result: Any) -> Tensor:
-    wide = _wide(result.dtype)
-    return _plus(bias, ops.outer(cast(a, wide), cast(b, wide)), beta, alpha)
+    a, b = (wide(cast(x, result.dtype)) for x in (a, b))
+    return _plus(bias, ops.outer(a, b), beta, alpha)
 
 
 @lowers("dot", meta=False)
@@ -170,7 +161,7 @@ def vdot(a: Tensor, b: Tensor) -> Tensor:
 @lowers("linalg_cross")
 def cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
     _require_dtypes(a, b, "input and other")
-    return ops.cross(cast(a, _wide(a.dtype)), cast(b, _wide(a.dtype)), axis=dim)
+    return ops.cross(wide(a), wide(b), axis=dim)
 
 
 @lowers("_trilinear", meta=False)

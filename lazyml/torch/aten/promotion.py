@@ -1,7 +1,8 @@
-"""PyTorch's type promotion, for operators that work element by element.
+"""PyTorch's type promotion, and the dtypes in which entries do their work.
 
 The meta kernel gives the dtype of the result, and so has already ranked tensors with axes, tensors
-without, and Python numbers. An entry's decorator only says in which dtype the work is done.
+without, and Python numbers. The decorator of an elementwise entry only says in which dtype the
+work is done.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import torch
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
 from lazyml.ops.conversion import cast, expand
+from lazyml.tensor.building import scalar
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.dtypes import ours, theirs
 from lazyml.torch.lowering import Result
@@ -34,17 +36,42 @@ def in_dtype(x: Any, dtype: DType) -> Any:
     return (int(x) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest
 
 
-def widened(x: Any, dtype: DType) -> Any:
-    """An operand of a result in `dtype`, in the dtype of the work: float32 for the halves."""
+def wide(x: Tensor) -> Tensor:
+    """`x` in the dtype of the work on it: float32 for the halves."""
+    return cast(x, dtypes.accumulator(x.dtype))
+
+
+def wide_floats(name: str, x: Tensor) -> Tensor:
+    require_float(name, x.dtype)
+    return wide(x)
+
+
+def as_operand(x: Any, dtype: DType) -> Any:
+    """An operand of a result in `dtype`, made `wide`. One without axes is not rounded first."""
     if isinstance(x, Tensor) and x.ndim:
-        return cast(in_dtype(x, dtype), dtypes.accumulator(dtype))
+        return wide(in_dtype(x, dtype))
     return in_dtype(x, dtypes.accumulator(dtype))
 
 
-def require_fit(x: Any, dtype: DType) -> None:
-    """Refuse a number that overflows `dtype`, where PyTorch does and in its words."""
-    if isinstance(x, int | float | complex):
-        torch.empty(2, dtype=theirs(dtype), device="cpu").fill_(x)
+def scaled(x: Tensor, factor: Any) -> Tensor:
+    factor = in_dtype(factor, x.dtype)
+    return x if factor == 1 else x * factor
+
+
+def as_element(value: Any, x: Tensor) -> Tensor:
+    """A number, or a tensor without axes, in the dtype of `x`."""
+    if not isinstance(value, Tensor):
+        return scalar(rounded(value, x.dtype), x.dtype, x.device)
+    if value.ndim:
+        raise RuntimeError(
+            f"only a 0-dimensional value tensor is supported, but got {value.ndim} dimension(s)"
+        )
+    return converted(value, theirs(x.dtype))
+
+
+def rounded(number: Any, dtype: DType) -> Any:
+    """One that overflows `dtype` is refused, where PyTorch does so and in its words."""
+    return torch.empty(2, dtype=theirs(dtype), device="cpu").fill_(number)[0].item()
 
 
 def require_float(name: str, dtype: DType, or_complex: bool = False) -> None:
@@ -78,8 +105,8 @@ def _entering(names: str, convert: Callable[[Any, DType], Any]) -> Callable[[F],
 
 
 def computes(names: str) -> Callable[[F], F]:
-    """For arithmetic, whose operands are `widened`. The result is rounded once."""
-    return _entering(names, widened)
+    """For arithmetic, whose operands are taken `as_operand`. The result is rounded once."""
+    return _entering(names, as_operand)
 
 
 def computes_floats(names: str) -> Callable[[F], F]:
@@ -87,7 +114,7 @@ def computes_floats(names: str) -> Callable[[F], F]:
 
     def convert(x: Any, dtype: DType) -> Any:
         require_float(names.split()[0], dtype)
-        return widened(x, dtype)
+        return as_operand(x, dtype)
 
     return _entering(names, convert)
 

@@ -17,10 +17,10 @@ from lazyml.random.draws import Draw, float_dtype
 from lazyml.random.generator import Generator
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.assertions import asserted
-from lazyml.torch.aten.creation import in_one_step
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.generators import Keyed, new_key
 from lazyml.torch.lowering import Result
-from lazyml.torch.table import lowers
+from lazyml.torch.table import in_one_step, lowers
 
 in_one_step("rand rand.generator randn randn.generator normal.float_float")
 in_one_step("randint randint.generator randint.low randint.low_generator")
@@ -131,8 +131,8 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
 
 @lowers("native_dropout_backward")
 def native_dropout_backward(y: Tensor, kept: Tensor, scale: float) -> Tensor:
-    wide = dtypes.accumulator(y.dtype)
-    return cast(y, wide) * (cast(kept, wide.real) * scale)
+    y = wide(y)
+    return y * (cast(kept, y.dtype.real) * scale)
 
 
 @lowers("rrelu_with_noise")
@@ -141,7 +141,7 @@ def rrelu(
 ) -> Tensor:
     _demand(low <= high, f"the lower bound {low} must not exceed the upper bound {high}")
     if not train:
-        return ops.where(x > 0, x, cast(x, dtypes.accumulator(x.dtype)) * ((low + high) / 2))
+        return ops.where(x > 0, x, wide(x) * ((low + high) / 2))
     slopes = generator.uniform(low, high, x.shape, dtypes.accumulator(x.dtype))
     noise[...] = ops.where(x <= 0, slopes, 1)
     return x * noise
@@ -193,7 +193,7 @@ def multinomial(weights: Tensor, count: int, replace: bool, *, generator: Genera
         count <= weights.shape[-1] or (replace and weights.shape[-1] > 0),
         "cannot sample n_sample > prob_dist.size(-1) samples without replacement",
     )
-    scores = ops.log(cast(weights, dtypes.accumulator(weights.dtype)))
+    scores = ops.log(wide(weights))
     is_valid = ops.isfinite(scores.max(-1))
     scores = ops.where(is_valid[..., None], scores, 0)
     if replace and count > 1:

@@ -10,12 +10,12 @@ import torch
 
 from lazyml import ops, trees
 from lazyml.autograd.transforms import vjp
-from lazyml.ir import dtypes
 from lazyml.nn import functional as F
 from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.defining import define, is_transformed, overrides
+from lazyml.torch.aten.promotion import wide
 
 _STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
     "lstm": lstm_step,
@@ -39,8 +39,8 @@ class _Direction:
     def _step(
         self, time: Any, projections: State, new: Tensor, old: Tensor, *state: Tensor
     ) -> State:
-        wide = [cast(x, dtypes.accumulator(new.dtype)) for x in (new, old, *state)]
-        after = [cast(x, new.dtype) for x in _STEPS[self._kind](wide[0], wide[1], (*wide[2:],))]
+        stepped = _STEPS[self._kind](wide(new), wide(old), tuple(map(wide, state)))
+        after = [cast(x, new.dtype) for x in stepped]
         for projection in projections:
             after[0] = F.linear(after[0], projection)
         if self._active is None:

@@ -28,11 +28,6 @@ def axes_of(x: Tensor, dim: Dims) -> tuple[int, ...]:
     return as_axes(None if dim == [] or not x.ndim else dim, x.ndim)
 
 
-def with_axis(x: Tensor) -> Tensor:
-    """A tensor without axes counts as a vector of one element."""
-    return x if x.ndim else x.reshape(1)
-
-
 def shaped(values: Any, results: list[Result]) -> tuple[Tensor, ...]:
     return tuple(x.reshape(like.shape) for x, like in zip(values, results, strict=True))
 
@@ -124,12 +119,12 @@ def min_and_max(x: Tensor, *, dim: Dims, keepdim: bool, result: list[Result]) ->
 
 @lowers("argmax")
 def argmax(x: Tensor, dim: int | None, *_: Any, result: Result) -> Tensor:
-    return ops.argmax(with_axis(x), dim).reshape(result.shape)
+    return ops.argmax(ops.atleast_1d(x), dim).reshape(result.shape)
 
 
 @lowers("argmin")
 def argmin(x: Tensor, dim: int | None, *_: Any, result: Result) -> Tensor:
-    return ops.argmin(with_axis(x), dim).reshape(result.shape)
+    return ops.argmin(ops.atleast_1d(x), dim).reshape(result.shape)
 
 
 @lowers("max.dim")

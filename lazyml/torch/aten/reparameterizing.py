@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lazyml import ops
-from lazyml.ir import dtypes
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import iota
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gamma import digamma
+from lazyml.torch.aten.promotion import wide
 from lazyml.torch.table import lowers
 
 _FIRST, _STEP, _NODES = -2.75, 0.1, 64
@@ -36,7 +36,7 @@ def _excess(a: Tensor) -> Tensor:
 
 
 def _columns(*tensors: Tensor) -> list[Tensor]:
-    return [cast(x, dtypes.accumulator(x.dtype))[..., None] for x in tensors]
+    return [wide(x)[..., None] for x in tensors]
 
 
 @lowers("_standard_gamma_grad", meta=False)

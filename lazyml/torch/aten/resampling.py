@@ -10,21 +10,15 @@ from typing import Any
 import numpy as np
 
 from lazyml import ops
-from lazyml.nn.functional.operands import widened
 from lazyml.nn.functional.resizing import resized, source_step
 from lazyml.nn.functional.sampling import keys_cubic, sampled
 from lazyml.tensor.realize import Array
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back, wanted
+from lazyml.torch.aten.promotion import wide, wide_floats
 from lazyml.torch.table import lowers
 
 Sizes = Sequence[int]
-
-
-def _wide(x: Tensor, name: str) -> Tensor:
-    if not x.dtype.is_float:
-        raise NotImplementedError(f"{name} takes floating-point tensors, not {x.dtype}")
-    return widened(x)[0]
 
 
 def _picked(mode: str, x: Tensor, counts: Sizes, *factors: float | None) -> Tensor:
@@ -32,7 +26,7 @@ def _picked(mode: str, x: Tensor, counts: Sizes, *factors: float | None) -> Tens
 
 
 def _blended(mode: str, x: Tensor, counts: Sizes, corners: bool, *factors: float | None) -> Tensor:
-    x = _wide(x, f"aten.upsample_{mode}")
+    x = wide_floats(f"upsample_{mode}", x)
     return resized(x, counts, _changing(x, counts, factors), mode, corners)
 
 
@@ -51,7 +45,7 @@ def _filtered(
     *factors: float | None,
 ) -> Tensor:
     """With antialiasing: the filter widens as the image shrinks, and ends at the image's edge."""
-    x = _wide(x, "upsampling with antialiasing")
+    x = wide_floats("upsampling with antialiasing", x)
     for axis, (count, factor) in enumerate(zip(counts, factors, strict=True), 2):
         if count == (extent := x.shape[axis]):
             continue
@@ -71,7 +65,7 @@ def _filtered(
 
 def _enter(name: str, function: Callable[..., Tensor], *given: Any) -> None:
     def backward(gradient: Tensor, counts: Sizes, shape: Sizes, *options: Any) -> Tensor:
-        x = widened(ops.zeros(tuple(shape), gradient.dtype))[0]
+        x = wide(ops.zeros(tuple(shape), gradient.dtype))
         return pulled_back(lambda x: function(*given, x, counts, *options), gradient, x)[0]
 
     lowers(f"{name}?")(functools.partial(function, *given))
@@ -93,7 +87,7 @@ def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool
     """As PyTorch's manual has it, a coordinate that is NaN counts as -1."""
     names = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding]
     return sampled(
-        _wide(x, "aten.grid_sampler"), ops.where(ops.isnan(grid), -1, grid), *names, corners
+        wide_floats("grid_sampler", x), ops.where(ops.isnan(grid), -1, grid), *names, corners
     )
 
 

@@ -15,13 +15,12 @@ from lazyml.ops.reduction import scan
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.elementwise import logaddexp
 from lazyml.torch.aten.promotion import computes, in_dtype
-from lazyml.torch.aten.reductions import with_axis
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
 
 def _running(x: Tensor, combine: str, dim: int) -> Tensor:
-    return scan(with_axis(x), combine, dim).reshape(x.shape)
+    return scan(ops.atleast_1d(x), combine, dim).reshape(x.shape)
 
 
 @lowers("cumsum")
@@ -38,7 +37,7 @@ def cumprod(x: Tensor, dim: int, *, dtype: Any, result: Result) -> Tensor:
 
 def _records(x: Tensor, combine: str, dim: int) -> tuple[Tensor, Tensor]:
     """The extremes so far, and where each was last met."""
-    best, shape = _running(x, combine, dim), with_axis(x).shape
+    best, shape = _running(x, combine, dim), ops.atleast_1d(x).shape
     places = iota(shape, as_axis(dim, len(shape)), x.device).reshape(x.shape)
     latest = _running(ops.where((x == best) | ops.isnan(x), places, 0), "maximum", dim)
     return best, as_positions(latest, shape[dim])
@@ -57,7 +56,7 @@ def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 @computes("logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """No one shift suits a whole row. So pairs are added, and their sums are scanned in turn."""
-    if x.size == 0 or with_axis(x).shape[dim] == 1:
+    if x.size == 0 or ops.atleast_1d(x).shape[dim] == 1:
         return x
     axis, length = as_axis(dim, x.ndim), x.shape[dim]
 

@@ -17,7 +17,6 @@ from lazyml.ops.reduction import scan
 from lazyml.tensor.building import constant
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.assertions import asserted
-from lazyml.torch.aten.creation import as_element, in_one_step
 from lazyml.torch.aten.indexing import (
     MASKS,
     Indices,
@@ -29,9 +28,8 @@ from lazyml.torch.aten.indexing import (
     slices_at,
     with_axis,
 )
-from lazyml.torch.lowering import Lowering
-from lazyml.torch.recipes import repeatable
-from lazyml.torch.table import kernel, lowers
+from lazyml.torch.aten.promotion import as_element, wide
+from lazyml.torch.table import in_one_step, kernel, lowered, lowers
 
 #: PyTorch's names for reductions, and the functions that they combine by.
 COMBINERS = {
@@ -73,9 +71,8 @@ def _reduced(x: Tensor, places: Selection, values: Tensor, how: str, include_sel
         return _scattered(x, places, values, combine)
     counts = ops.full_like(x, int(include_self), dtypes.int32)
     counts = ops.maximum(_scattered(counts, places, ops.ones((), dtypes.int32), "add"), 1)
-    wide = dtypes.accumulator(x.dtype)
-    total = _scattered(cast(x, wide), places, cast(values, wide), "add")
-    return total / cast(counts, wide) if wide.is_inexact else total // counts
+    total = _scattered(wide(x), places, wide(values), "add")
+    return total / cast(counts, total.dtype) if x.dtype.is_inexact else total // counts
 
 
 # Brackets
@@ -103,13 +100,8 @@ def _put_by_mask(x: Tensor, indices: list[Any], values: Tensor, add: bool) -> No
     x[...] = ops.where(mask, x + values if add else values, x)
 
 
-_by_integers, _by_mask = (
-    repeatable(
-        Lowering(torch.ops.aten.index_put_.default, how, meta=False, host=(), wants_result=False),
-        "aten.index_put_.default",
-    )
-    for how in (_put_by_integers, _put_by_mask)
-)
+_by_integers = lowered(torch.ops.aten.index_put_.default, _put_by_integers, meta=False)
+_by_mask = lowered(torch.ops.aten.index_put_.default, _put_by_mask, meta=False)
 
 
 @kernel("index_put_ _index_put_impl_")

@@ -7,15 +7,15 @@ from typing import Any
 
 from lazyml import ops
 from lazyml.ir import dtypes
-from lazyml.ops.arguments import as_axis
 from lazyml.ops.conversion import cast
 from lazyml.ops.creation import as_positions, iota
 from lazyml.ops.indexing import gather, select_along, taken
 from lazyml.ops.operands import alike, part, require_real
 from lazyml.ops.reduction import scan
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch.aten.indexing import with_axis
 from lazyml.torch.aten.promotion import common_dtype, in_dtype
-from lazyml.torch.aten.reductions import shaped, with_axis
+from lazyml.torch.aten.reductions import shaped
 from lazyml.torch.lowering import Result
 from lazyml.torch.table import lowers
 
@@ -24,12 +24,7 @@ Pair = tuple[Tensor, ...]
 
 def _rows(name: str, x: Tensor, dim: int) -> tuple[Tensor, int]:
     require_real(name, x.dtype)
-    x = with_axis(x)
-    return x, as_axis(dim, x.ndim)
-
-
-def _ascending(x: Tensor, axis: int) -> Pair:
-    return ops.topk(x, x.shape[axis], axis, largest=False)
+    return with_axis(x, dim)
 
 
 def _at(x: Tensor, places: Tensor, axis: int) -> Tensor:
@@ -47,7 +42,7 @@ def topk(x: Tensor, k: int, dim: int, largest: bool, *_: Any, result: list[Resul
 def sort(
     x: Tensor, dim: int, descending: bool, stable: Any = None, *, result: list[Result]
 ) -> Pair:
-    return topk(x, with_axis(x).shape[dim], dim, descending, result=result)
+    return topk(x, ops.atleast_1d(x).shape[dim], dim, descending, result=result)
 
 
 @lowers("kthvalue")
@@ -101,7 +96,7 @@ def nanmedian_along(x: Tensor, dim: int, keepdim: bool, *, result: list[Result])
 def mode(x: Tensor, dim: int, keepdim: bool, *, result: list[Result]) -> Pair:
     """The smallest of the commonest elements, and where it is last met."""
     x, axis = _rows("mode", x, dim)
-    values, places = _ascending(x, axis)
+    values, places = ops.topk(x, x.shape[axis], axis, largest=False)
     ranks = iota(x.shape, axis, x.device)
     starts = scan(ops.where(values != ops.roll(values, 1, axis), ranks, 0), "maximum", axis)
     end = ops.argmax(ranks - starts, axis, keepdims=True)

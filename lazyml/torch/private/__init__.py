@@ -75,7 +75,9 @@ register_fallback: Callable[[Callable[..., Any], str], None] = _libraries[1].fal
 
 def composite_kernel(op: Operator) -> Callable[..., Any]:
     """PyTorch's kernel for all devices, which can no longer be reached once we have our own."""
-    return functools.partial(op._op_dk, _C.DispatchKey.CompositeExplicitAutograd)
+    key = "CompositeExplicitAutograd"
+    key += "NonFunctional" if has_kernel(op, f"{key}NonFunctional") else ""
+    return functools.partial(op._op_dk, getattr(_C.DispatchKey, key))
 
 
 # Autocast. A kernel of its dispatch key must leave that key out of the calls that it makes.
