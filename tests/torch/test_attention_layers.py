@@ -158,9 +158,37 @@ def test_an_encoder_in_inference_treats_padding_as_on_the_cpu(padding, mask_chec
     assert_close(found.cpu(), expected)
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.filterwarnings("ignore:.*nested.tensor")
+def test_an_encoder_with_hooks_keeps_its_padding(norm_first):
+    torch.manual_seed(0)
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+    x, padding, seen = random(2, 4, 8), torch.arange(4) >= torch.tensor([[3], [1]]), []
+    encoder.eval().layers[1].norm_first = norm_first
+    with torch.no_grad():
+        expected = encoder(x, src_key_padding_mask=padding)
+        encoder.to("lazyml").layers[1].register_forward_hook(lambda *call: seen.append(call[2]))
+        found = encoder(x.to("lazyml"), src_key_padding_mask=padding.to("lazyml"))
+    assert type(found) is torch.Tensor
+    assert_close(found.cpu(), expected)
+    assert_close(seen[0].cpu()[~padding], expected[~padding])
+
+
 def test_an_encoder_that_loses_its_padding_says_so():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
-    encoder.to("lazyml").eval().layers[0].register_forward_hook(lambda *_: None)
+    layer = encoder.to("lazyml").eval().layers[0]
+    layer.register_forward_hook(lambda _, inputs, y: y + y.mean(1, keepdim=True))
     x, padding = random(1, 2, 8).to("lazyml"), torch.tensor([[False, True]], device="lazyml")
     with torch.no_grad(), pytest.raises(NotImplementedError, match="enable_nested_tensor=False"):
         encoder(x, src_key_padding_mask=padding)
+
+
+def test_many_gradients_go_through_attention_at_once():
+    def jacobians(x):
+        x = x.requires_grad_()
+        y, rows = attention(x, 2 * x, x), torch.eye(6, device=x.device).view(6, 1, 3, 2)
+        mapped = torch.vmap(lambda row: torch.autograd.grad(y, x, row, retain_graph=True))(rows)
+        return mapped, torch.autograd.grad(y, x, rows, is_grads_batched=True)
+
+    x = random(1, 3, 2)
+    assert_close(jacobians(x.to("lazyml")), jacobians(x), check_device=False)

@@ -188,3 +188,42 @@ def test_losses_of_halves_have_gradients(loss, dtype):
 def test_bad_arguments_raise(error, call):
     with pytest.raises(error):
         call(random(3, 3).to("lazyml"), torch.arange(3).to("lazyml")).cpu()
+
+
+@pytest.mark.parametrize("mask_type, shape", [(0, (3, 3)), (1, (2, 3)), (2, (2, 2, 3, 3))])
+def test_a_masked_softmax(mask_type, shape):
+    x, mask = random(2, 2, 3, 3), (random(*shape, seed=1) > 0) & (torch.arange(3) > 0)
+
+    def softmax(x):
+        return torch.ops.aten._masked_softmax(x, mask.to(x.device), 3, mask_type)
+
+    assert_close(softmax(x.to("lazyml")).cpu(), softmax(x))
+    if mask_type == 2:
+        agree(softmax, x)
+
+
+def test_updating_running_statistics_alone():
+    def statistics(device):
+        running = torch.ones(3, device=device), torch.ones(3, device=device)
+        return *torch.batch_norm_update_stats(random(4, 3, 2).to(device), *running, 0.3), *running
+
+    assert_close(statistics("lazyml"), statistics("cpu"), check_device=False)
+
+
+@pytest.mark.parametrize("zeros", [torch.tensor([1, 0, 3]).int(), torch.tensor([1, 0.25, 2.5])])
+def test_fake_quantisation(zeros):
+    x, scales = torch.arange(-12, 24).reshape(12, 3) / 8, torch.tensor([0.25, 0.3, 0.5])
+
+    def parameters(x):
+        return scales.to(x.device), zeros.to(x.device)
+
+    per_tensor = torch.fake_quantize_per_tensor_affine
+    agree(lambda x: per_tensor(x, 0.25, 1, -2, 7), x)
+    agree(lambda x: per_tensor(x, *(line[:1] for line in parameters(x)), -2, 7), x)
+    agree(lambda x: torch.fake_quantize_per_channel_affine(x, *parameters(x), 1, -2, 7), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*(performance drop|torch.jit.script)")
+def test_forward_mode_through_a_gated_unit_and_its_gradient():
+    hessian, x = torch.func.hessian(lambda x: F.glu(x).square().sum()), random(4)
+    assert_close(hessian(x.to("lazyml")).cpu(), hessian(x))

@@ -138,3 +138,9 @@ def test_what_the_cpu_refuses_is_refused(expression, dtype, message):
     for x in edges(dtype), edges(dtype).to("lazyml"):
         with pytest.raises(RuntimeError, match=message):
             eval(expression, {"torch": torch, "F": F, "x": x}).cpu()
+
+
+@pytest.mark.parametrize("arguments", [(0,), (1,), (2,), (7, False), (8, True, 3.0)])
+def test_a_kaiser_window(arguments):
+    found = torch.kaiser_window(*arguments, device="lazyml")
+    torch.testing.assert_close(found.cpu(), torch.kaiser_window(*arguments))

@@ -10,9 +10,11 @@ from lazyml import ops
 from lazyml.ir.dtypes import DType
 from lazyml.nn import functional as F
 from lazyml.nn.functional.operands import fixed
+from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import pulled_back
+from lazyml.torch.aten.indexing import require_mask
 from lazyml.torch.aten.promotion import (
     as_operand,
     computes,
@@ -123,8 +125,7 @@ def silu(x: Tensor) -> Tensor:
     return x * sigmoid(x)
 
 
-# These two have no gradient with an entry, and need none: under `create_graph`, PyTorch's formulas
-# for `silu` and `mish` call other operators.
+# The next two have no derivatives. Under `create_graph`, PyTorch calls other operators instead.
 
 
 @computes("silu_backward")
@@ -183,6 +184,21 @@ def glu_backward(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
     return ops.concat([gradient * gates, sigmoid_backward(gradient * values, gates)], dim)
 
 
+@lowers("glu_jvp", meta=False)
+def glu_tangent(y: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Tensor:
+    terms = glu_backward(ops.ones_like(wide(y)), wide(x), dim) * tangent
+    return cast(ops.add(*ops.split(terms, 2, dim)), y.dtype)
+
+
+@lowers("glu_backward_jvp", meta=False)
+def glu_backward_tangent(
+    of_x: Tensor, gradient: Tensor, x: Tensor, of_gradient: Tensor, tangent: Tensor, dim: int
+) -> Tensor:
+    """The Hessian is symmetric, so pulling a tangent back gives what pushing it forward would."""
+    (bend,) = pulled_back(lambda x: glu_backward(gradient, x, dim), tangent, wide(x))
+    return cast(bend + glu_backward(of_gradient, wide(x), dim), x.dtype)
+
+
 # Softmax
 
 
@@ -204,6 +220,28 @@ def safe_softmax(x: Tensor, dim: int, dtype: DType | None, *, result: Result) ->
     require_float("softmax", result.dtype)
     peak = reduce(as_operand(x, result.dtype), "maximum", axes_of(x, dim))
     return _except_where(peak == fixed(-math.inf, peak), F.softmax(in_dtype(x, result.dtype), dim))
+
+
+@lowers("_masked_softmax", meta=False)
+def masked_softmax(x: Tensor, mask: Tensor, dim: int | None, mask_type: int | None) -> Tensor:
+    """A mask of two axes beside attention's scores is (L, S) with type 0, and (N, S) with 1."""
+    require_float("masked_softmax", x.dtype)
+    require_mask(mask)
+    shapes = {0: x.shape[2:], 1: x.shape[::3]} if (x.ndim, mask.ndim) == (4, 2) else {}
+    if mask.shape != shapes.get(2 if mask_type is None else mask_type, x.shape):
+        raise RuntimeError(f"a mask {mask.shape} of type {mask_type} does not fit {x.shape}")
+    mask = mask[:, None, None] if shapes and mask_type == 1 else mask
+    return F.softmax(ops.where(mask, fixed(-math.inf, x), x), -1 if dim is None else dim)
+
+
+@lowers("_masked_softmax_backward", meta=False)
+def masked_softmax_backward(gradient: Tensor, y: Tensor, mask: Tensor, dim: int | None) -> Tensor:
+    if mask.shape != y.shape:
+        raise RuntimeError("the gradient of _masked_softmax needs a mask of the input's shape")
+    gradient = softmax_backward(
+        _except_where(mask, gradient), y, -1 if dim is None else dim, y.dtype
+    )
+    return cast(_except_where(mask, gradient), y.dtype)
 
 
 @lowers("_softmax_backward_data")

@@ -21,6 +21,7 @@ from lazyml.nn.functional.attention import attention_operands
 from lazyml.ops.attention import backward_pass, forward_pass
 from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
+from lazyml.torch import private
 from lazyml.torch.aten.defining import define, is_transformed, overrides
 from lazyml.torch.generators import Keyed
 
@@ -201,12 +202,16 @@ class _Attention(torch.autograd.Function):
     def backward(context: Any, gradient: torch.Tensor) -> Any:
         saved, needs = context.saved_tensors, context.needs_input_grad
         call = _with_keep(*saved[:5], *context.options)
-        if torch.is_grad_enabled():
+        is_tracked = torch.is_grad_enabled()
+        if is_tracked or private.is_batched_gradient(gradient) or is_transformed((gradient,)):
             # A view for each role keeps their gradients apart, if one tensor has several.
             roles = zip(_ROLES, saved, needs, strict=False)
-            views = {role: x.view_as(x) for role, x, needed in roles if needed}
-            output = _spelt_out(call._replace(**views))
-            found = torch.autograd.grad(output, [*views.values()], gradient, create_graph=True)
+            with torch.enable_grad():
+                views = {role: x.view_as(x) for role, x, needed in roles if needed}
+                output = _spelt_out(call._replace(**views))
+            found = torch.autograd.grad(
+                output, [*views.values()], gradient, create_graph=is_tracked
+            )
         else:
             found = _attention_backward(gradient, saved[5:], needs[:4], *call)
         gradients = iter(found)

@@ -17,7 +17,7 @@ from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.gradients import wanted
 from lazyml.torch.aten.norms import affine, per_channel
-from lazyml.torch.aten.promotion import wide, wide_floats
+from lazyml.torch.aten.promotion import require_float, wide, wide_floats
 from lazyml.torch.table import lowered, lowers, spells
 
 _aten = torch.ops.aten
@@ -27,6 +27,28 @@ def _stretched(statistic: Tensor | None, x: Tensor) -> Tensor:
     if statistic is None:
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
     return fitted(statistic, x, x.shape[1:2], x.ndim - 2)
+
+
+def _observed(
+    x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    """The batch's mean and variance, towards which the running ones are moved."""
+    (mean, variance), channels = moments(x), x.shape[1]
+    count = x.size // channels
+    unbiased = variance * (count / (count - 1) if count > 1 else float("nan"))
+    for running, latest in ((running_mean, mean), (running_var, unbiased)):
+        if running is not None:
+            before = fitted(running, mean, (channels,))
+            running[...] = before * (1 - momentum) + latest.reshape(channels) * momentum
+    return mean, variance
+
+
+@lowers("batch_norm_update_stats", meta=False)
+def update_statistics(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    require_float("batch_norm_update_stats", x.dtype)
+    if not x.size:
+        raise RuntimeError("input tensor must have at least one element")
+    return tuple(statistic.flatten() for statistic in _observed(x, *rest))
 
 
 def _normalised(
@@ -46,13 +68,7 @@ def _normalised(
     elif not x.size:
         return x, ops.zeros(channels), ops.zeros(channels)
     else:
-        mean, variance = moments(input)
-        count = x.size // channels
-        unbiased = variance * (count / (count - 1) if count > 1 else float("nan"))
-        for running, latest in ((running_mean, mean), (running_var, unbiased)):
-            if running is not None:
-                before = fitted(running, x, (channels,))
-                running[...] = before * (1 - momentum) + latest.reshape(channels) * momentum
+        mean, variance = _observed(input, running_mean, running_var, momentum)
     inverse = ops.rsqrt(variance + eps)
     scale = affine(inverse, per_channel(weight, x))
     scale = ops.contiguous(scale) if training else scale

@@ -77,6 +77,15 @@ def logspace(start: Any, end: Any, count: int, base: float, *, dtype: DType) -> 
     return ops.pow(base, linspace(start, end, count, dtype=dtype))
 
 
+@lowers("kaiser_window kaiser_window.periodic kaiser_window.beta")
+def kaiser_window(count: int, periodic: bool = True, beta: float = 12, *, dtype: DType) -> Tensor:
+    """PyTorch's kernel for every device calls one that only its own devices have."""
+    if count < 2:
+        return ops.ones(count, dtype)
+    places = _spaced(-1, 1, count + periodic, dtype)[:count]
+    return ops.i0(ops.sqrt(1 - places * places) * beta) / ops.i0(ops.full((), beta, places.dtype))
+
+
 def run_numbers(ends: Tensor, total: int) -> Tensor:
     """For each of `total` places, the number of its run, where the runs stop before `ends`."""
     require_positions(total)

@@ -1,25 +1,22 @@
 """What `nn.MultiheadAttention` and `nn.TransformerEncoder` call for inference.
 
 An encoder turns a padded batch into a nested tensor, which our device lacks. Here the batch stays
-padded, and its mask is handed from layer to layer beside it.
+padded, in a subclass of tensor that hands its mask from each operation to the next.
 """
 
 from __future__ import annotations
 
 import math
-import weakref
 from typing import Any
 
 import torch
 from torch.nn import functional as F
 
-from lazyml.torch.storages import Storage
+from lazyml import trees
 from lazyml.torch.table import kernel
 
 #: The `mask_type` of a mask (N, S) of keys. Others broadcast to the scores as they are.
 _OF_KEYS = 1
-#: Where the batches that stand for nested tensors have their padding.
-_paddings: weakref.WeakKeyDictionary[Storage, torch.Tensor] = weakref.WeakKeyDictionary()
 
 
 @kernel("_native_multi_head_attention")
@@ -60,8 +57,6 @@ def encoder_layer(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
     for_attention, (use_gelu, norm_first, eps) = arguments[:6], arguments[6:9]
     norms, linears = (arguments[9:11], arguments[11:13]), (arguments[13:15], arguments[15:17])
     mask, mask_type = (*arguments[17:], None, None)[:2]
-    if (padding := _paddings.get(x.untyped_storage())) is not None:
-        mask, mask_type = padding, _OF_KEYS
 
     def attend(x: torch.Tensor) -> torch.Tensor:
         options: dict[str, Any] = {"mask": mask, "need_weights": False, "mask_type": mask_type}
@@ -75,9 +70,52 @@ def encoder_layer(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
             x = x + block(F.layer_norm(x, x.shape[-1:], weight, bias, eps))
         else:
             x = F.layer_norm(x + block(x), x.shape[-1:], weight, bias, eps)
-    if padding is not None:
-        _paddings[x.untyped_storage()] = padding
     return x
+
+
+# Batches that stand for nested tensors
+
+#: The functions of layers that keep the positions of a sequence apart.
+_POSITION_WISE = {
+    *(F.linear, F.layer_norm, F.rms_norm, F.dropout, F.relu, F.gelu, F.silu, F.leaky_relu, F.elu),
+    *(torch.Tensor.add, torch.Tensor.mul, torch.Tensor.clone, torch.Tensor.detach),
+}
+
+
+class _Padded(torch.Tensor):
+    """Other functions give plain tensors, so `to_padded_tensor` refuses what may have seen padding.
+
+    For a subclass, layers take their ordinary path, which runs their hooks.
+    """
+
+    padding: torch.Tensor
+
+    @classmethod
+    def of(cls, x: torch.Tensor, padding: torch.Tensor) -> _Padded:
+        x = x.as_subclass(cls)
+        x.padding = padding
+        return x
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        leaves: list[Any] = []
+        layout = trees.flatten((args, kwargs or {}), leaves)
+        padding = next(x.padding for x in leaves if isinstance(x, cls))
+        plain = (x.as_subclass(torch.Tensor) if isinstance(x, cls) else x for x in leaves)
+        given, (args, kwargs) = args, trees.unflatten(layout, plain)
+        if func is torch.Tensor.to_padded_tensor:
+            return args[0].masked_fill(padding[..., None], args[1])
+        if func is F.multi_head_attention_forward and all(isinstance(x, cls) for x in given[:3]):
+            if given[0] is given[1] is given[2]:  # which then take one product
+                args = (*args[:1] * 3, *args[3:])
+            output, weights = func(*args, **kwargs | {"key_padding_mask": padding})
+            return cls.of(output, padding), weights
+        result = func(*args, **kwargs)
+        swaps = func is torch.Tensor.transpose and {*args[1:]} == {0, 1}
+        batches = (x for x in leaves if isinstance(x, torch.Tensor) and x.dim() > 2)
+        if swaps or (func in _POSITION_WISE and all(isinstance(x, cls) for x in batches)):
+            return cls.of(result, padding)
+        return result
 
 
 def _padding(mask: torch.Tensor) -> torch.Tensor:
@@ -96,16 +134,12 @@ def nested_from_mask(x: torch.Tensor, mask: torch.Tensor, check: bool = True) ->
     if check:  # an encoder has checked already, and other callers need a real nested tensor
         raise NotImplementedError("aten._nested_tensor_from_mask: lazyml has no nested tensors")
     padding = _padding(mask)
-    x = x.masked_fill(padding[..., None], 0)
-    _paddings[x.untyped_storage()] = padding
-    return x
+    return _Padded.of(x.masked_fill(padding[..., None], 0), padding)
 
 
 @kernel("to_padded_tensor")
 def to_padded_tensor(x: torch.Tensor, value: float, shape: Any = None) -> torch.Tensor:
-    if (padding := _paddings.get(x.untyped_storage())) is None:
-        raise NotImplementedError(
-            "aten.to_padded_tensor: lazyml has no nested tensors. A TransformerEncoder whose "
-            "layers have hooks or a forward of their own needs enable_nested_tensor=False."
-        )
-    return x.masked_fill(padding[..., None], value)
+    raise NotImplementedError(
+        "aten.to_padded_tensor: lazyml has no nested tensors. A TransformerEncoder whose layers "
+        "have an attention or functions of their own needs enable_nested_tensor=False."
+    )

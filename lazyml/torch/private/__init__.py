@@ -145,6 +145,10 @@ without_modes = _C._DisableTorchDispatch
 below_autograd = _C._AutoDispatchBelowADInplaceOrView
 
 
+#: Whether a gradient stands for many, under `is_grads_batched`. That is older than `torch.func`.
+is_batched_gradient: Callable[[torch.Tensor], bool] = _C._functorch.is_legacy_batchedtensor
+
+
 def mark_lazily(tensor: torch.Tensor, conjugated: bool, negated: bool) -> None:
     """Set the bits of a lazy `conj` and `neg` without making another view."""
     _C._set_conj(tensor, conjugated)
