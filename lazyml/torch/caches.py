@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from lazyml.ir.node import Node, Op, under_reshapes
+from lazyml.ir.node import Op, under_reshapes
 from lazyml.nn import functional as F
 from lazyml.ops.conversion import expand
 from lazyml.tensor.tensor import Tensor
@@ -35,10 +35,7 @@ def growing_cat(cat: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
     def kernel(tensors: Sequence[torch.Tensor], dim: int = 0) -> torch.Tensor:
         if len(tensors) == 2 and not tensors[0].is_cpu:
             first, tail = tensors
-            # One that has been computed comes from an earlier round of the loop.
-            node, _, growth = storages.content_of(first.untyped_storage())
-            grows = growth or (_is_computed(node) and dim in _joined(first.shape))
-            del node  # or it would count as held, if work is cut here
+            grows = storages.growth_of(first) or _is_extended_again(first, tail, dim)
             if grows and (grown := _grown(first, tail, dim)) is not None:
                 growing.note_length(grown.shape[dim])
                 return grown
@@ -50,8 +47,15 @@ def growing_cat(cat: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
     return kernel
 
 
-def _is_computed(node: Node) -> bool:
-    return under_reshapes(node).op is Op.BUFFER
+def _is_extended_again(first: torch.Tensor, tail: torch.Tensor, dim: int) -> bool:
+    """A layer may join wider pieces several times, but not onto what an earlier round computed."""
+    if dim not in _joined(first.shape):
+        return False
+    return tail.numel() * first.shape[dim] == first.numel() or _is_computed(first)
+
+
+def _is_computed(x: torch.Tensor) -> bool:
+    return under_reshapes(storages.content_of(x.untyped_storage())[0]).op is Op.BUFFER
 
 
 def _grown(first: torch.Tensor, tail: torch.Tensor, dim: int) -> torch.Tensor | None:
@@ -61,7 +65,7 @@ def _grown(first: torch.Tensor, tail: torch.Tensor, dim: int) -> torch.Tensor | 
     axis, length = dim % first.dim(), first.shape[dim]
     capacity = growing.capacity_for(length + tail.shape[dim], first.nbytes // length)
     roomy = Padded(storages.value_of(first), axis, length).resized(capacity)
-    if _is_computed(storages.content_of(first.untyped_storage())[0]):
+    if _is_computed(first):
         roomy.value.realize()
     return _appended(roomy.tensor(), tail, dim)  # type: ignore[no-any-return]
 

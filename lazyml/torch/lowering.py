@@ -204,7 +204,7 @@ def _kind(x: Any) -> Any:
 def _on_meta(x: Any) -> Any:
     if isinstance(x, list | tuple):
         return [_on_meta(item) for item in x]
-    if isinstance(x, torch.Tensor) and (x.dim() or not x.is_cpu):
+    if isinstance(x, torch.Tensor):
         return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
     return None if isinstance(x, torch.Generator) else x
 

@@ -211,7 +211,12 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous CPU tensor with the value of one of ours. All pending work is started."""
     work.run_unasked()
     verdicts.read_all()
-    array, shape = value_of(tensor).numpy(), tuple(tensor.shape)
+    found, shape = in_padded_value(tensor), tuple(tensor.shape)
+    if found and found[2] is not None and not (tensor.is_conj() or tensor.is_neg()):
+        # The padding comes along, since dropping it would take a plan for each length.
+        whole, layout, _ = found
+        return download(new_tensor(whole)).as_strided(*layout).contiguous()
+    array = value_of(tensor).numpy()
     if not math.prod(shape):
         return torch.empty(shape, dtype=tensor.dtype, device="cpu")
     return torch.from_numpy(array.reshape(-1).view(np.uint8)).view(tensor.dtype).view(shape)

@@ -32,7 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 kernels: dict[Operator, Function] = {}
-#: The operators that are being spelt in others, with their arguments' shapes and dtypes.
+#: The operators that are being spelt in others, with their arguments' dtypes.
 _spelling: ContextVar[tuple[Any, ...]] = ContextVar("spelling", default=())
 
 

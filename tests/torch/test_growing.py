@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import lazyml as lm
 import lazyml.torch
-from lazyml.torch import growing
+from lazyml.torch import growing, pending
 from tests.support.plans import counting_plans
 
 
@@ -168,3 +168,24 @@ def test_generate_makes_no_plan_for_each_token(options):
         )
     assert torch.equal(found.cpu(), model.generate(ids, attention_mask=mask, **options))
     assert counts[4] == counts[-1]
+
+
+def test_reading_all_of_it_makes_no_plan_for_each_length():
+    x = torch.zeros(2, 3, device="lazyml")
+    with counting_plans() as made:
+        for number in range(1, 9):
+            made.clear()
+            x = torch.cat([x, x[:, -1:] + 1], 1)
+            assert x.T.tolist()[2:] == [[n, n] for n in range(number + 1)]
+    assert not made
+
+
+def test_a_loop_without_reads_runs_in_pieces_that_are_alike(monkeypatch):
+    monkeypatch.setattr(pending, "LIMIT", 40)
+    monkeypatch.setattr(pending, "PIECE", 20)
+    x = torch.ones(1, 4, device="lazyml")
+    with counting_plans() as made:
+        for _ in range(200):
+            x = torch.cat([x, x[:, -3:].amax(1, keepdim=True) + 1], 1)
+    assert len(made) <= 4
+    assert x[0, -1].item() == 201

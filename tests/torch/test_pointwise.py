@@ -144,3 +144,16 @@ def test_what_the_cpu_refuses_is_refused(expression, dtype, message):
 def test_a_kaiser_window(arguments):
     found = torch.kaiser_window(*arguments, device="lazyml")
     torch.testing.assert_close(found.cpu(), torch.kaiser_window(*arguments))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x.masked_fill(x > 0, torch.tensor(2.0))",
+        "x.masked_fill_(x > 0, torch.tensor(2))",
+        "x.copysign(torch.tensor(-1.0))",
+        "torch.normal(torch.tensor(2.0), x.new_zeros(3))",
+    ],
+)
+def test_a_cpu_tensor_without_axes_is_a_number(call):
+    agrees(call, edges(torch.float32))
