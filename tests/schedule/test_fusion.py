@@ -185,3 +185,8 @@ def test_independent_chains_do_not_all_run_abreast():
     (weight,) = tensors((1024, 1024))
     few, many = (sum(schedule(*(chain() for _ in range(n))).plan.allocations) for n in (30, 60))
     assert many <= 1.1 * few < 600 << 20
+
+
+def test_a_sum_that_is_padded_to_be_split_does_not_store_its_terms():
+    x, y = tensors((12_611, 64), (12_611, 64))
+    assert sum(schedule((lm.exp(x) * y).sum(axis=0)).plan.allocations) < x.nbytes / 8

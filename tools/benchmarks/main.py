@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import gc
 import importlib
 import shutil
@@ -15,6 +16,7 @@ import lazyml as lm
 
 #: Those of `language.py`, which is slow to import, and the row of `formats.py`.
 LANGUAGE_ROWS = [*(f"L{number}" for number in range(1, 9)), "formats"]
+PYTORCH_ROWS = [f"T{number}" for number in range(1, 8)]
 
 
 class Row(NamedTuple):
@@ -87,9 +89,9 @@ def _row_numbers(text: str) -> list[int]:
     return numbers
 
 
-def _language_rows(text: str) -> list[str]:
-    if not set(names := text.split(",")) <= set(LANGUAGE_ROWS):
-        raise argparse.ArgumentTypeError(f"the rows are {', '.join(LANGUAGE_ROWS)}")
+def _named_rows(known: list[str], text: str) -> list[str]:
+    if not set(names := text.split(",")) <= set(known):
+        raise argparse.ArgumentTypeError(f"the rows are {', '.join(known)}")
     return names
 
 
@@ -149,7 +151,14 @@ def main() -> int:
     parser.add_argument("--arrays", action="store_true", help="sorts, scans, FFTs and so on")
     parser.add_argument("--sweep", action="store_true", help="irregular shapes")
     parser.add_argument("--onnx", action="store_true", help="imported models beside lm.models")
-    parser.add_argument("--pytorch", action="store_true", help="PyTorch programs on our device")
+    parser.add_argument(
+        "--pytorch",
+        nargs="?",
+        const=PYTORCH_ROWS,
+        type=functools.partial(_named_rows, PYTORCH_ROWS),
+        metavar="ROWS",
+        help="PyTorch programs on our device: all, or some such as T1,T7",
+    )
     parser.add_argument("--host", action="store_true", help="the host's share of the work")
     parser.add_argument("--cpu", action="store_true", help="the CPU back end beside PyTorch's")
     parser.add_argument("--cpu-models", action="store_true", help="published models on the CPU")
@@ -159,7 +168,7 @@ def main() -> int:
         "--language",
         nargs="?",
         const=LANGUAGE_ROWS,
-        type=_language_rows,
+        type=functools.partial(_named_rows, LANGUAGE_ROWS),
         metavar="ROWS",
         help="all, or some such as L2,L7,formats",
     )
@@ -175,7 +184,8 @@ def main() -> int:
         options.host = True
         if _torch_has_gpu():
             options.rows = list(ROWS)
-            options.arrays = options.sweep = options.onnx = options.pytorch = True
+            options.arrays = options.sweep = options.onnx = True
+            options.pytorch = PYTORCH_ROWS
             options.language = LANGUAGE_ROWS if has_llama_cpp else ["formats"]
     elif needs_gpu and not _torch_has_gpu():
         parser.error("that compares with PyTorch on a CUDA card, and there is none")
@@ -193,7 +203,8 @@ def main() -> int:
         if options.onnx:
             importlib.import_module("tools.benchmarks.imported").run_imported()
         if options.pytorch:
-            importlib.import_module("tools.benchmarks.programs").run_programs(str(device))
+            programs = importlib.import_module("tools.benchmarks.programs")
+            programs.run_programs(options.pytorch, str(device))
         failures += _run_language(options) if options.language else 0
     return int(failures > 0)
 

@@ -156,16 +156,20 @@ def _in_new_process(program: str, device: str, compiled: bool, backend: str) -> 
     return json.loads(output.splitlines()[-1])
 
 
-def run_programs(backend: str) -> None:
+def run_programs(names: list[str], backend: str) -> None:
     print("| # | Workload | lazyml | Eager CUDA | Ratio | Target |\n" + "| --- " * 6 + "|")
     references: dict[str, dict[str, Any]] = {}
-    for name, (title, program, compiled, target) in ROWS.items():
+    for name in names:
+        title, program, compiled, target = ROWS[name]
         if program not in references:
             references[program] = _in_new_process(program, "cuda", False, backend)
         ours, theirs = _in_new_process(program, "lazyml", compiled, backend), references[program]
         torch.testing.assert_close(ours["figures"], theirs["figures"], rtol=2e-2, atol=0)
         result = Result(ours["seconds"], theirs["seconds"])
-        print(f"| {name} | {title} | {result.milliseconds} | {result.ratio:.2f} | {target} |")
+        print(
+            f"| {name} | {title} | {result.milliseconds} | {result.ratio:.2f} | {target} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ MAX_KERNEL_COST = 384
 _MAX_SHARED_COST = 40
 _MAX_BROADCAST_COST = 7
 _MAX_OVERLAPPED_COST = 2
+#: Padding that adds no more than this, as that of a split sum does, repeats no work to speak of.
+_SLIGHT_PADDING = 1.125
 #: Each reshape between other views can multiply the size of an index expression.
 _MAX_RESHAPES = 5
 #: A loop that keeps taking the rest of a tensor would put all earlier slices into each kernel.
@@ -164,7 +166,8 @@ class _Inliner:
                 self.partial_readers[whole] += self.partial_readers[node]
         for source in set(node.inputs):
             self.readers[source] += self.readers[node] if transparent else 1
-            repeats = node.op in (Op.VIEW, Op.ELEMENTWISE) and node.size > source.size
+            least = _SLIGHT_PADDING * source.size if is_view(node, "embed") else source.size
+            repeats = node.op in (Op.VIEW, Op.ELEMENTWISE) and node.size > least
             if repeats or (transparent and node in self.broadcast):
                 self.broadcast.add(source)
             if transparent and (node in self.overlapped or (repeats and is_view(node, "window"))):
