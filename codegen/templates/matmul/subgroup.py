@@ -43,6 +43,7 @@ class Tiling(NamedTuple):
 TILINGS = {
     Tiling(128, 128, 64, 2, 2, asynchronous=True): 1.25,
     Tiling(128, 128, 64, 2, 2, buffers=1): 1.0,
+    Tiling(96, 128, 64, 2, 2, buffers=1): 0.88,
     Tiling(128, 96, 64, 2, 2, buffers=1): 0.86,
     Tiling(128, 128, 32, 2, 2, buffers=1): 0.85,
     Tiling(192, 64, 64, 4, 1, buffers=1): 0.84,
@@ -81,7 +82,6 @@ _OTHER_TILINGS = [
     Tiling(128, 128, 64, 2, 2, buffers=3, asynchronous=True),
     Tiling(64, 64, 64, 2, 2, buffers=4, asynchronous=True),
     Tiling(128, 128, 64, 2, 4, buffers=1),
-    Tiling(96, 128, 64, 2, 2, buffers=1),
     Tiling(128, 128, 32, 2, 2),
     Tiling(128, 256, 32, 2, 4, buffers=1),
     Tiling(256, 64, 32, 4, 1, buffers=1),
