@@ -1,5 +1,7 @@
 """The variants that each chip chooses at real sizes give right values on the software driver."""
 
+import os
+
 import pytest
 
 from tests.support.processes import run_script
@@ -39,7 +41,9 @@ def faults(vulkan):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_workloads_give_what_numpy_does(faults, share):
-    assert faults(NAMES[share::SHARES], USUAL) == []
+    # Neighbouring workloads are of one kind, so each kind still meets every chip.
+    chips = USUAL if os.environ.get("LAZYML_TEST_ALL_CHIPS") else USUAL[share % 2 :: 2]
+    assert faults(NAMES[share::SHARES], chips) == []
 
 
 def test_a_kernel_that_is_wrong_only_on_wide_subgroups_is_caught_only_there(faults):

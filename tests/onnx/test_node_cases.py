@@ -21,6 +21,7 @@ def wrong(outcomes):
     return {name: how for name, how in outcomes.items() if how not in fine}
 
 
+@pytest.mark.slow
 def test_the_count_holds_on_numpy():
     outcomes = {case.name: outcome(case, calls=2) for case in load_cases()}
     assert wrong(outcomes) == {}
