@@ -185,6 +185,7 @@ def test_a_launcher_that_is_kept_keeps_its_lines():
 def test_the_pages_peak_is_that_of_the_counters(device):
     x, bystander = ones(70, 70), ones(300, 300)
     y = F.softmax(x @ x, -1) @ x
+    gc.collect()  # or what earlier tests left could be freed in between
     planned = lm.schedule(y)
     lm.reset_peak_bytes()
     with lm.profile() as profile:
