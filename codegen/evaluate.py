@@ -53,6 +53,8 @@ class Evaluator:
         self.builder = builder
         #: How to get the values that the template computes, for the element now at hand.
         self.computed: dict[Node, Callable[[], Value]] = {}
+        #: The same, for a node of which several elements are at hand.
+        self.computed_at: dict[Node, Callable[[Coordinates], Value]] = {}
         #: Given a value from a block that has ended, may bring it into the present one.
         self.recall: Callable[[Request, Value], Value | None] = lambda request, value: None
         #: Two expressions that the template knows to be equal. The second is plainly aligned.
@@ -98,6 +100,8 @@ class Evaluator:
     def _lookup(self, request: Request) -> Value | None:
         if request.node in self.computed:
             return self.computed[request.node]()
+        if request.node in self.computed_at:
+            return self.computed_at[request.node](request.at)
         known = self._known.get(request)
         return known if known is None or known.block.is_open else self.recall(request, known)
 

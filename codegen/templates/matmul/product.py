@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lazyml.codegen import storage
 from lazyml.codegen.evaluate import Coordinates, Evaluator, trace_views
 from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.templates.matmul.sections import Sectioning
 from lazyml.ir import dtypes, index
 from lazyml.ir.index import ZERO, Index, ravel, unravel
 from lazyml.ir.node import Node, Op, topological
@@ -85,10 +87,12 @@ class Product:
         node = next(node for node in self.nodes if node.op is Op.MATMUL)
         self.evaluator = Evaluator(builder)
         self.node = node
-        self.left, self.right = Factor.of(node, 0), Factor.of(node, 1)
+        self.sections = Sectioning.of(node, outputs)
+        self.left = Factor.of(node, 0)
+        self.right = replace(Factor.of(node, 1), node=self.sections.right_operand())
         self.dtype = node.inputs[0].dtype
         self.rows, self.columns, self.depth = self.left.extent, self.right.extent, self.left.depth
-        self.batches = node.size // (self.rows * self.columns)
+        self.batches = math.prod(node.shape[:-2])
         self.batch: Coordinates = ()
 
     def tiles(self, rows: int, columns: int) -> int:
@@ -155,6 +159,32 @@ class Product:
         dtype, computed = self.node.dtype, self.evaluator.computed
         computed[self.node] = total if rounded else lambda: storage.normalise(total(), dtype)
 
+    def store(
+        self,
+        row: Index,
+        column: Index,
+        width: int,
+        total: Callable[[Value], Value],
+        rounded: bool = False,
+        guard: Value | None = None,
+    ) -> None:
+        """Run the epilogue on `width` columns from `column`, whose sums are `total(0)` and so on.
+
+        `width` divides `column`, and is a multiple of `sections.slots`.
+        """
+        evaluator = self.evaluator
+
+        def value(number: Value) -> Value:
+            return total(number) if rounded else storage.normalise(total(number), self.node.dtype)
+
+        if self.sections.is_plain:
+            position = self.position(row, column)
+            evaluator.computed[self.node] = lambda: value(evaluator.lane)
+            evaluator.store(self.outputs, lambda lane: position + lane, width, guard)
+        else:
+            line = ravel((*self.batch, row), self.node.shape[:-1])
+            self.sections.store(evaluator, line, column, width, value, guard)
+
     def finish(
         self,
         row: Value,
@@ -164,7 +194,7 @@ class Product:
         total: Callable[[Value], Value],
     ) -> None:
         """Run the epilogue on `lanes` neighbours in a row, whose sums are `total(lane)`."""
-        builder, evaluator = self.builder, self.evaluator
+        builder = self.builder
         width = next(
             width for width in (lanes, 4, 2, 1) if self.columns % width == 0 and width <= lanes
         )
@@ -173,9 +203,8 @@ class Product:
             row_exists = builder.below(row, self.rows, tile[0])
             with builder.when(row_exists, builder.below(first, self.columns, tile[1])):
                 start = builder.bind("column", first // width, self.columns // width) * width
-                position = self.position(builder.bind("row", row, self.rows), start)
-                self.provide(lambda: total(part * width + evaluator.lane))
-                evaluator.store(self.outputs, lambda lane: position + lane, width)
+                line = builder.bind("row", row, self.rows)
+                self.store(line, start, width, lambda lane: total(part * width + lane))
 
     def load(
         self,

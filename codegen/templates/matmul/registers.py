@@ -201,7 +201,10 @@ class _Slab:
 
 
 def build(product: Product, tiling: Tiling) -> None:
-    builder = product.builder
+    builder, slots = product.builder, product.sections.slots
+    if tiling.thread_columns < slots:
+        rows = max(tiling.thread_rows * tiling.thread_columns // slots, 1)
+        tiling = tiling._replace(thread_rows=rows, thread_columns=slots)
     first_row, first_column = product.launch_tiles(tiling.rows, tiling.columns, tiling.threads)
     left = _Slab(product, product.left, first_row, tiling)
     right = _Slab(product, product.right, first_column, tiling)

@@ -48,7 +48,7 @@ def finish(
 
     A thread keeps to the same columns, so what depends only on them is computed once.
     """
-    builder, evaluator = product.builder, product.evaluator
+    builder = product.builder
     widest = 16 // product.node.dtype.itemsize
     width = math.gcd(product.columns, widest)
     runs = sums.columns // width
@@ -75,14 +75,14 @@ def finish(
             exists = None if last is None else line <= last
             line = line if last is None else builder.min(line, last)
             totals = _read(shared, sums.dtype, line * sums.pitch + run * width, width)
-            position = product.position(
+            product.store(
                 builder.bind("row", corner[0] + line, product.rows),
                 builder.bind("column", column // width, product.columns // width) * width,
+                width,
+                lambda lane: builder.load(totals, lane),
+                rounded=sums.dtype is product.node.dtype,
+                guard=exists,
             )
-            product.provide(
-                lambda: builder.load(totals, evaluator.lane), sums.dtype is product.node.dtype
-            )
-            evaluator.store(product.outputs, lambda lane: position + lane, width, exists)
 
 
 def _read(shared: Memory, dtype: DType, first: Value, count: int) -> Memory:

@@ -1,0 +1,91 @@
+"""The epilogue of a product whose rows, or whose outputs' rows, consist of equal sections.
+
+The gates of an LSTM or of a gated layer are sections of one product's rows, and a *unit* needs its
+element of each. So the columns are computed unit by unit, which puts those elements in one thread.
+That only changes the order in which the right operand's lines are loaded. The other way round, a
+thread that has a unit's sum writes that unit's element of each section of a wider output.
+`schedule/fusion/sections.py` decides where this is done.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lazyml.codegen.evaluate import Coordinates, Evaluator
+from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.ir import build
+from lazyml.ir.index import Index
+from lazyml.ir.node import Node, Op
+from lazyml.ir.sizes import power_of_two_above
+
+
+class Sectioning(NamedTuple):
+    """How a product's rows are cut. Most have one section, and outputs of their own size."""
+
+    product: Node
+    outputs: Sequence[Node]
+    count: int
+
+    @classmethod
+    def of(cls, product: Node, outputs: Sequence[Node]) -> Sectioning:
+        sizes = [node.size for node in outputs if node.op is not Op.UPDATE]
+        return cls(product, outputs, product.size // min([product.size, *sizes]))
+
+    @property
+    def is_plain(self) -> bool:
+        return all(node.size == self.product.size for node in self.outputs)
+
+    @property
+    def slots(self) -> int:
+        """The neighbouring columns that a unit takes. One thread must finish all of them."""
+        return power_of_two_above(self.count)
+
+    def right_operand(self) -> Node:
+        """The product's right operand with its columns in the order of the units."""
+        right = self.product.inputs[1]
+        if self.count == 1:
+            return right
+        *leading, columns = right.shape
+        axis, units = len(leading), columns // self.count
+        cut = build.reshape(right, (*leading, self.count, units))
+        by_unit = build.swap_axes(build.pad(cut, axis, 0, self.slots - self.count), axis, axis + 1)
+        return build.reshape(by_unit, (*leading, units * self.slots))
+
+    def store(
+        self,
+        evaluator: Evaluator,
+        row: Index,
+        column: Index,
+        width: int,
+        total: Callable[[Value], Value],
+        guard: Value | None,
+    ) -> None:
+        """Finish the units of `width` columns, whose values are `total(0)` and so on.
+
+        `row` counts through the batch. `column` and `width` are multiples of `slots`.
+        """
+        assert width % self.slots == 0
+        builder, units = evaluator.builder, self.product.shape[-1] // self.count
+        rows, lanes = math.prod(self.product.shape[:-1]), width // self.slots
+
+        def value(at: Coordinates) -> Value:
+            section = at[-1] // units
+            number = builder.index(section) if section.terms else section.offset
+            return total(evaluator.lane * self.slots + (number if self.count > 1 else 0))
+
+        evaluator.computed_at[self.product] = value
+        targets = [
+            (node, row * length + start + column // self.slots, array)
+            for node in self.outputs
+            for length in [node.size // rows]
+            for start in range(0, length, units)
+            for array in evaluator.result_arrays([node], lanes).values()
+        ]
+        with evaluator.lanes(lanes) as lane:
+            for node, first, array in targets:
+                builder.store(array, evaluator.lane, evaluator.flat(node, first + lane))
+        with builder.when(guard):
+            for node, first, array in targets:
+                evaluator.write(node, array, first + lane)
