@@ -38,6 +38,7 @@ class Op(enum.Enum):
     GATHER = enum.auto()  # source, *indices; an Addressing
     DEQUANTIZE = enum.auto()  # a buffer of words; a BlockFormat
     BOUNDARY = enum.auto()  # a value, *others: all are stored, row-major, before it is read
+    JOIN = enum.auto()  # pieces that are stored end to end, in its storage. The scheduler makes it
 
     REDUCE = enum.auto()  # source; a Reduction. Reduced axes stay, with extent 1
     SCAN = enum.auto()  # source; a Reduction over one axis, inclusive

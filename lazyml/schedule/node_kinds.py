@@ -20,6 +20,7 @@ TEMPLATES = frozenset(
 )
 #: Kinds that write into their first input.
 IN_PLACE = frozenset({Op.UPDATE, Op.SCATTER})
+_FEW_PIECES = 8
 
 
 def prologue_source(operand: Node) -> Node:
@@ -55,6 +56,11 @@ def is_transposed(matrix: Node) -> bool:
 def is_pairing(node: Node) -> bool:
     """Whether it interleaves two values along a last axis of 2, as the parts of a complex one."""
     return node.op is Op.CONCAT and len(node.inputs) == 2 and node.shape[node.arg :] == (2,)
+
+
+def is_long_concat(node: Node) -> bool:
+    """Whether it has too many pieces to be worth recomputing where it is read."""
+    return node.op is Op.CONCAT and len(node.inputs) > _FEW_PIECES
 
 
 def is_widening_cast(node: Node) -> bool:

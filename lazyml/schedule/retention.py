@@ -13,7 +13,7 @@ import functools
 from typing import NamedTuple
 
 from lazyml.ir.node import Composite, Node, Op, topological
-from lazyml.schedule.node_kinds import INLINED, TEMPLATES, prologue_source
+from lazyml.schedule.node_kinds import INLINED, TEMPLATES, is_long_concat, prologue_source
 from lazyml.schedule.snapshot import Snapshot
 
 
@@ -27,11 +27,13 @@ class Retention(NamedTuple):
     dropped: list[Node]
 
 
-def _read_by_templates(nodes: list[Node]) -> set[Node]:
-    """The nodes that are stored in any case, because a template loads them."""
+def _stored_anyway(nodes: list[Node]) -> set[Node]:
+    """The nodes that are stored in any case: long concatenations, and what templates load."""
     found: set[Node] = set()
     for node in nodes:
-        if node.op in TEMPLATES:
+        if is_long_concat(node):
+            found.add(node)
+        elif node.op in TEMPLATES:
             found.update(map(prologue_source, node.inputs))
         elif node.op is Op.COMPOSITE:
             found.update(prologue_source(node.inputs[at]) for at in _stored_leaves(node.arg))
@@ -40,7 +42,7 @@ def _read_by_templates(nodes: list[Node]) -> set[Node]:
 
 @functools.lru_cache(maxsize=256)
 def _stored_leaves(body: Composite) -> list[int]:
-    inner = _read_by_templates(topological(body.results))
+    inner = _stored_anyway(topological(body.results))
     return [at for at, leaf in enumerate(body.leaves) if leaf in inner]
 
 
@@ -52,7 +54,7 @@ def decide_retention(snapshot: Snapshot) -> Retention:
             "this tensor was made inside vmap, and stands for one sample; "
             "return it from the function to get its value for all samples"
         )
-    stored_anyway = _read_by_templates(order)
+    stored_anyway = _stored_anyway(order)
     repeated: set[Node] = set()
     for node in order:
         if node.recomputed or any(s in repeated and s.op in INLINED for s in node.inputs):

@@ -13,6 +13,7 @@ from lazyml.schedule.fusion.folding import fold_rows, fold_updates
 from lazyml.schedule.fusion.inlining import ReadPattern, find_anchors
 from lazyml.schedule.fusion.merging import Group, fuse
 from lazyml.schedule.fusion.pairs import fold_pairs
+from lazyml.schedule.fusion.sections import fold_sections
 from lazyml.schedule.kernel import cut_kernel
 from lazyml.schedule.lineage import lineage_of
 from lazyml.schedule.ordering.in_place import order_updates
@@ -23,6 +24,7 @@ from lazyml.schedule.retention import decide_retention
 from lazyml.schedule.rewrites.complex import lower_complex
 from lazyml.schedule.rewrites.decompose import decompose
 from lazyml.schedule.rewrites.formats import accumulate_wide
+from lazyml.schedule.rewrites.joins import own_pieces
 from lazyml.schedule.rewrites.rewriter import CompositeOpener, rewrite
 from lazyml.schedule.rewrites.simplify import simplify, under_boundaries
 from lazyml.schedule.rewrites.splitting import split
@@ -47,14 +49,18 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
     outputs = _distinct(rewrite(outputs, lambda node: split(node, capabilities)))
 
     order = topological(node for node in outputs if node.size)
+    if joins := [node for node in order if node.op is Op.JOIN]:
+        own_pieces(joins, outputs)
+        order = topological(node for node in outputs if node.size)
     verify(order)
     inputs = [node for node in order if node.op is Op.BUFFER]
     # By position, because each rewrite makes its own copies of the leaves.
     donated = {node for node in inputs if snapshot.nodes[node.arg] in retention.donated}
     groups = fuse(find_anchors(order, outputs, capabilities), capabilities)
-    groups = fold_pairs(groups, outputs, capabilities)
+    groups = fold_sections(fold_pairs(groups, outputs, capabilities), capabilities)
     groups = fold_rows(complete_custom_kernels(groups), outputs, capabilities)
-    groups = fold_updates(order_updates(groups, set(outputs), donated), capabilities)
+    kept = {*outputs, *joins, *(piece for join in joins for piece in join.inputs)}
+    groups = fold_updates(order_updates(groups, kept, donated), capabilities)
     stored = _stored_members(groups, outputs)
     waves = arrange(groups, stored, capabilities)
 
@@ -69,7 +75,7 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
         _traffic(number, launch, reads, stored)
         for number, launch, (_, reads, _) in zip(wave_numbers, launches, cuts, strict=True)
     ]
-    places, allocations = place_values(traffic, inputs, outputs, donated, capabilities)
+    places, allocations = place_values(traffic, inputs, outputs, joins, donated, capabilities)
     accesses = [
         (
             tuple(places[node] for node in kernel.reads),
@@ -82,18 +88,19 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
     step_of = {
         node: at for at, launch in enumerate(launches) for group in launch for node in group.members
     }
+    producer = step_of | {join: step_of[join.inputs[0]] for join in joins}
     steps = tuple(
         Step(
             kernel,
             *access,
             scalars=tuple(scalar_number[node] for node in used),
             barrier=barrier,
-            producers=tuple(step_of.get(node) for node in reads),
+            producers=tuple(map(producer.get, reads)),
             refusals={
                 step_of[node]: reason
                 for group in launch
                 for node, reason in group.refusals.items()
-                if node in group.sources
+                if node in group.sources and node in step_of
             },
         )
         for launch, (kernel, reads, used), access, barrier in zip(

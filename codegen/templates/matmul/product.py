@@ -87,7 +87,7 @@ class Product:
         node = next(node for node in self.nodes if node.op is Op.MATMUL)
         self.evaluator = Evaluator(builder)
         self.node = node
-        self.sections = Sectioning.of(node, outputs)
+        self.sections = Sectioning.of(node, self.nodes, outputs)
         self.left = Factor.of(node, 0)
         self.right = replace(Factor.of(node, 1), node=self.sections.right_operand())
         self.dtype = node.inputs[0].dtype

@@ -14,11 +14,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lazyml.codegen.evaluate import Coordinates, Evaluator
-from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.kernel_ir.builder import Operand, Value
 from lazyml.ir import build
 from lazyml.ir.index import Index
-from lazyml.ir.node import Node, Op
+from lazyml.ir.node import Node
 from lazyml.ir.sizes import power_of_two_above
+from lazyml.schedule.sections import units_of
+from lazyml.schedule.vector_products import vector_side
 
 
 class Sectioning(NamedTuple):
@@ -29,13 +31,13 @@ class Sectioning(NamedTuple):
     count: int
 
     @classmethod
-    def of(cls, product: Node, outputs: Sequence[Node]) -> Sectioning:
-        sizes = [node.size for node in outputs if node.op is not Op.UPDATE]
-        return cls(product, outputs, product.size // min([product.size, *sizes]))
+    def of(cls, product: Node, nodes: Sequence[Node], outputs: Sequence[Node]) -> Sectioning:
+        units = units_of(product, nodes) if vector_side(product) is None else None
+        return cls(product, outputs, product.shape[-1] // units if units else 1)
 
     @property
     def is_plain(self) -> bool:
-        return all(node.size == self.product.size for node in self.outputs)
+        return self.count == 1 and all(node.size == self.product.size for node in self.outputs)
 
     @property
     def slots(self) -> int:
@@ -72,7 +74,9 @@ class Sectioning(NamedTuple):
 
         def value(at: Coordinates) -> Value:
             section = at[-1] // units
-            number = builder.index(section) if section.terms else section.offset
+            number: Operand = section.offset
+            if section.terms:  # where padding hides the value, it may be out of range
+                number = builder.min(builder.index(section), self.count - 1)
             return total(evaluator.lane * self.slots + (number if self.count > 1 else 0))
 
         evaluator.computed_at[self.product] = value

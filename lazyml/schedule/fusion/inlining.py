@@ -132,7 +132,7 @@ class _Inliner:
         self.partial_readers: Counter[Node] = Counter()
         self.computes_whole = not capabilities.parallel
         #: NumPy runs a CPU's routines, and would be slow at what is inlined into them.
-        self.stores_for = {Op.BOUNDARY, Op.DEQUANTIZE, Op.HOST}
+        self.stores_for = {Op.BOUNDARY, Op.DEQUANTIZE, Op.HOST, Op.JOIN}
         self.stores_for |= {Op.ROUTINE} if capabilities.processor else set()
         self.broadcast: set[Node] = set()
         #: Read through windows that overlap, or through slices that do, as in a stencil.

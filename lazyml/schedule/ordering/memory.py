@@ -33,11 +33,13 @@ def place_values(
     kernels: Sequence[Traffic],
     inputs: Sequence[Node],
     outputs: Sequence[Node],
+    joins: Sequence[Node],
     donated: Collection[Node],
     capabilities: Capabilities,
 ) -> tuple[dict[Node, Place], list[int]]:
     """The place of each value, and the bytes of each slot after the inputs."""
     owner = _share_storage(kernels, set(outputs), donated)
+    owner |= {piece: join for join in joins for piece in join.inputs}
     places = {node: Place(slot, 0, node.nbytes) for slot, node in enumerate(inputs)}
     sizes: list[int] = []
     for output in outputs:
@@ -52,6 +54,11 @@ def place_values(
                 lifetimes[node] = (lifetimes.get(node, (kernel.wave,))[0], kernel.wave)
     places |= _pack(lifetimes, len(inputs), sizes, capabilities)
     places |= {node: places[first] for node, first in owner.items()}
+    for join in joins:
+        slot, offset, _ = places[join]
+        for piece in join.inputs:
+            places[piece] = Place(slot, offset, piece.nbytes)
+            offset += piece.nbytes
     return places, sizes
 
 

@@ -101,6 +101,8 @@ def _share_launches(
     launches: list[Launch] = []
     last: dict[Hashable, tuple[Launch, int, int]] = {}
     for group in wave:
+        if group.leader and group.leader.op is Op.JOIN:
+            continue  # its pieces are in place
         kind = _kind(group, capabilities)
         launch, cost, bindings = last.get(kind, ([], 0, 0))
         needs = len(group.sources) + len(stored[group])

@@ -118,8 +118,10 @@ def memory_record(plan: Plan) -> Record:
             if place not in step.reads:  # otherwise it is updated in place
                 spans.append((place, number))
                 current[place[:2]] = spans[-1]
-            if span := current.get(place[:2]):
+            offset, end = place.offset, place.offset + place.nbytes
+            while offset < end and (span := current.get((place.slot, offset))):  # a join's pieces
                 last_use[span] = number
+                offset += span[0].nbytes
     kept = {slot for _, slot in plan.results}
     changes = {kind: [0] * (len(plan.steps) + 1) for kind in ("results", "temporaries")}
     for place, first in spans:

@@ -19,6 +19,7 @@ from lazyml.schedule.rewrites import (
     exact_sums,
     fourier,
     grouped,
+    joins,
     sorting,
     totals,
 )
@@ -51,6 +52,8 @@ def decompose(node: Node, capabilities: Capabilities) -> Node:
             return fourier.in_passes(node, capabilities)
         case Op.RESULT if isinstance(node.inputs[0].arg, Compact) and capabilities.is_gpu:
             return totals.compact(node)
+        case Op.CONCAT if join := joins.as_join(node, capabilities):
+            return join
         case Op.CONCAT:
             most = capabilities.max_bindings - 2
             return (
