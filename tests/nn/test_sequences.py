@@ -3,6 +3,7 @@ import pytest
 
 import lazyml as lm
 from lazyml import nn
+from lazyml.ir.capabilities import Capabilities
 from tests.support.layers import cases, check_module, normal
 
 
@@ -39,6 +40,71 @@ def test_the_steps_of_a_sequence_share_their_kernels(vulkan):
         return len({kernel.source for kernel in plan.kernels})
 
     assert sources(24) <= sources(12) + 4
+
+
+@cases(
+    {"lstm": (lambda nn: nn.LSTM(3, 8), (9, 16, 3))},
+    {
+        "gru": (lambda nn: nn.GRU(3, 8, bidirectional=True), (9, 16, 3)),
+        "rnn": (lambda nn: nn.RNN(3, 16, 2, bias=False), (9, 12, 3)),
+    },
+)
+def test_a_batch_of_long_sequences_matches_pytorch(device, case):
+    check_module(*case)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_step_is_one_kernel_in_each_pass(kind):
+    def kernels(steps):
+        layer = kind(16, 16)
+        lm.realize(*layer.parameters())
+        layer(lm.asarray(normal(steps, 16, 16)))[0].square().sum().backward()
+        gradients = (parameter.grad for parameter in layer.parameters())
+        return len(lm.schedule(*gradients, capabilities=Capabilities()).kernels)
+
+    assert kernels(20) - kernels(10) == 2 * 10
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections", "ignore:Using backward")
+@pytest.mark.parametrize(
+    "build", [lambda nn: nn.LSTM(3, 5, bidirectional=True, proj_size=2), lambda nn: nn.GRU(3, 4, 2)]
+)
+def test_recurrent_layers_have_gradients_of_gradients(build):
+    def penalty(layer, x):
+        output, state = layer(x)
+        ((output * output).sum() + (state[1] * state[1]).sum()).backward(create_graph=True)
+        tensors = x, *layer.parameters()
+        gradients = [tensor.grad for tensor in tensors]
+        for tensor in tensors:
+            tensor.grad = None
+        return gradients
+
+    check_module(build, (3, 2, 3), call=penalty, tolerance=1e-4)
+
+
+def test_recurrent_layers_can_be_mapped_and_pushed_forward():
+    layer, x = nn.LSTM(3, 4), lm.asarray(normal(2, 5, 3))
+    gradient = lm.grad(lambda x: layer(x)[0].square().sum())
+    each = lm.stack([gradient(row) for row in x])
+    np.testing.assert_allclose(lm.vmap(gradient)(x).numpy(), each.numpy(), atol=1e-6)
+    _, tangent = lm.jvp(lambda x: layer(x)[0].square().sum(), (x[0],), (x[1],))
+    assert float(tangent) == pytest.approx(float((gradient(x[0]) * x[1]).sum()), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [(nn.RNN, lm.bfloat16), (nn.GRU, lm.float32), (nn.LSTM, lm.float32)]
+)
+def test_under_autocast_a_gated_state_keeps_its_precision(kind, dtype):
+    def gradient(enabled):
+        x = lm.asarray(normal(5, 2, 3)).requires_grad_()
+        with lm.amp.autocast(dtype=lm.bfloat16, enabled=enabled):
+            output = layer(x)[0]
+        assert output.dtype is (dtype if enabled else lm.float32)
+        output.sum().backward()
+        return x.grad.numpy()
+
+    layer = kind(3, 4)
+    np.testing.assert_allclose(gradient(True), gradient(False), atol=0.02)
 
 
 def test_a_state_of_the_wrong_shape_is_named():

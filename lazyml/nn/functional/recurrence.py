@@ -1,39 +1,16 @@
-"""The steps of recurrent layers, after their products, and how a loop splits and joins them."""
+"""The steps of recurrent layers, after their products."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from lazyml import ops
-from lazyml.nn.functional.activation import sigmoid
-from lazyml.ops.custom_gradients import Function
+from lazyml.ir import dtypes
+from lazyml.nn.functional.activation import relu, sigmoid
+from lazyml.ops.conversion import cast
 from lazyml.tensor.tensor import Tensor
 
 State = tuple[Tensor, ...]
-
-
-class Unstack(Function):
-    """Splits a sequence into steps. Plain slices would each have a gradient of its whole size."""
-
-    @staticmethod
-    def forward(context: Any, sequence: Tensor) -> State:
-        return tuple(step.copy() for step in sequence)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return ops.stack(gradients)
-
-
-class Stack(Function):
-    """Joins steps. Its gradient is sliced at run-time offsets, so all steps share their kernels."""
-
-    @staticmethod
-    def forward(context: Any, *steps: Tensor) -> Tensor:
-        return ops.stack(steps)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> State:
-        return tuple(gradient)
 
 
 def lstm_gates(from_input: Tensor, from_hidden: Tensor) -> State:
@@ -58,3 +35,20 @@ def gru_gates(from_input: Tensor, from_hidden: Tensor) -> State:
 def gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     _, keep, candidate = gru_gates(from_input, from_hidden)
     return (candidate + keep * (state[0] - candidate),)
+
+
+STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
+    "lstm": lstm_step,
+    "gru": gru_step,
+    "rnn_tanh": lambda new, old, _: (ops.tanh(new + old),),
+    "rnn_relu": lambda new, old, _: (relu(new + old),),
+}
+
+
+def step(kind: str, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    """The next state, computed in full precision and rounded to the dtypes of `state`."""
+    new, old, *wide = (
+        cast(x, dtypes.accumulator(x.dtype)) for x in (from_input, from_hidden, *state)
+    )
+    after = STEPS[kind](new, old, tuple(wide))
+    return tuple(cast(x, like.dtype) for x, like in zip(after, state, strict=True))

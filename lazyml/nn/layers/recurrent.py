@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from lazyml import ops
+from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DTypeLike
 from lazyml.nn import functional as F
 from lazyml.nn.functional.noise import check_probability
 from lazyml.nn.functional.operands import as_input
-from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
+from lazyml.nn.functional.recurrence import State, step
+from lazyml.nn.functional.sweeps import Sweep
 from lazyml.nn.layers.linear import blank, fill_uniform
 from lazyml.nn.module import Module
-from lazyml.ops.conversion import TensorLike
+from lazyml.ops.autocasting import for_product
+from lazyml.ops.conversion import TensorLike, cast
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor.tensor import Tensor
 
 
 class _Recurrence(Module):
-    """The base of cells and layers: it makes the weights of a direction, and runs one step."""
+    """The base of cells and layers: it makes the weights of a direction, and checks operands."""
 
     _gates: int
     _state_count = 1
@@ -28,7 +31,8 @@ class _Recurrence(Module):
     bias: bool
     proj_size = 0
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    @property
+    def _kind(self) -> str:
         raise NotImplementedError
 
     def _add_weights(
@@ -53,9 +57,11 @@ class _Recurrence(Module):
     def _project(self, x: Tensor, name: str) -> Tensor:
         return F.linear(x, getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None))
 
-    def _step(self, from_input: Tensor, state: State, suffix: str) -> State:
-        state = self._advance(from_input, self._project(state[0], "hh" + suffix), state)
-        return (self._project(state[0], "hr" + suffix), *state[1:]) if self.proj_size else state
+    def _promoted(self, state: State, product: Tensor) -> State:
+        """A state in the dtypes that the steps give it, which under autocast may be mixed."""
+        first, *others = (cast(x, dtypes.promote(x.dtype, product.dtype)) for x in state)
+        is_product = self.proj_size or self._gates == 1
+        return cast(first, product.dtype) if is_product else first, *others
 
     def _input(self, input: TensorLike, ranks: tuple[int, int]) -> Tensor:
         x = as_input(input, next(self.parameters()))
@@ -88,23 +94,20 @@ class _Plain(_Recurrence):
             raise ValueError(f"the nonlinearity is 'tanh' or 'relu', not {nonlinearity!r}")
         self.nonlinearity = nonlinearity
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return (getattr(F, self.nonlinearity)(from_input + from_hidden),)
+    @property
+    def _kind(self) -> str:
+        return f"rnn_{self.nonlinearity}"
 
 
 class _LongShortTerm(_Recurrence):
     _gates = 4
     _state_count = 2
-
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return lstm_step(from_input, from_hidden, state)
+    _kind = "lstm"
 
 
 class _Gated(_Recurrence):
     _gates = 3
-
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return gru_step(from_input, from_hidden, state)
+    _kind = "gru"
 
 
 class _Cell(_Recurrence):
@@ -129,7 +132,9 @@ class _Cell(_Recurrence):
         axis N may be left out throughout.
         """
         x = self._input(input, (1, 2))
-        state = self._step(self._project(x, "ih"), self._initial(hx, x.shape[:-1], x), "")
+        from_input, state = self._project(x, "ih"), self._initial(hx, x.shape[:-1], x)
+        from_hidden = self._project(state[0], "hh")
+        state = step(self._kind, from_input, from_hidden, self._promoted(state, from_input))
         return state if len(state) > 1 else state[0]
 
 
@@ -165,13 +170,14 @@ class _Layer(_Recurrence):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
-        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
-        outputs = []
-        for from_input in Unstack.apply(self._project(x, "ih" + suffix))[order]:
-            state = self._step(from_input, state, suffix)
-            outputs.append(state[0])
-        return Stack.apply(*outputs[order]), state
+    def _sweep(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        inputs, reverse = self._project(x, "ih" + suffix), suffix.endswith("reverse")
+        weight = for_product(getattr(self, "weight_hh" + suffix))
+        bias = cast(getattr(self, "bias_hh" + suffix), inputs.dtype) if self.bias else None
+        projections = [for_product(getattr(self, "weight_hr" + suffix))] if self.proj_size else []
+        first = self._promoted(state, inputs)
+        states = Sweep(self._kind, reverse)(inputs, weight, bias, *first, *projections)
+        return states[0], tuple(part[0 if reverse else -1] for part in states)
 
     def forward(self, input: TensorLike, hx: Any = None) -> tuple[Tensor, Any]:
         """Run over a sequence, and return `(output, state)`.
@@ -195,7 +201,7 @@ class _Layer(_Recurrence):
             x = F.dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):
-                output, final = self._scan(x, tuple(part[len(finals)] for part in initial), suffix)
+                output, final = self._sweep(x, tuple(part[len(finals)] for part in initial), suffix)
                 outputs.append(output)
                 finals.append(final)
             x = ops.concat(outputs, -1) if self.bidirectional else outputs[0]

@@ -47,10 +47,13 @@ class _Cell(NamedTuple):
 
     def gru(self, x: Tensor, hidden: Tensor) -> list[Tensor]:
         cut = 2 * hidden.shape[-1]
-        gates = x[:, :cut] + self.linear(hidden, self.weight[:cut], self.bias[:cut])
-        update, reset = ops.split(self.activate(0, gates), 2, -1)
         if self.linear_before_reset:
-            recalled = reset * self.linear(hidden, self.weight[cut:], self.bias[cut:])
+            gates, recalled = ops.split(self.linear(hidden, self.weight, self.bias), [cut], -1)
+        else:
+            gates = self.linear(hidden, self.weight[:cut], self.bias[:cut])
+        update, reset = ops.split(self.activate(0, x[:, :cut] + gates), 2, -1)
+        if self.linear_before_reset:
+            recalled = reset * recalled
         else:
             recalled = self.linear(reset * hidden, self.weight[cut:], self.bias[cut:])
         return [(1 - update) * self.activate(1, x[:, cut:] + recalled) + update * hidden]

@@ -8,90 +8,23 @@ from typing import Any
 
 import torch
 
-from lazyml import ops, trees
+from lazyml import trees
 from lazyml.autograd.transforms import vjp
-from lazyml.nn import functional as F
-from lazyml.nn.functional.recurrence import Stack, State, Unstack, gru_step, lstm_step
-from lazyml.ops.conversion import cast
+from lazyml.nn.functional.recurrence import STEPS
+from lazyml.nn.functional.sweeps import Sweep
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch.aten.defining import define, is_transformed, overrides
-from lazyml.torch.aten.promotion import wide
-
-_STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
-    "lstm": lstm_step,
-    "gru": gru_step,
-    "rnn_tanh": lambda new, old, _: (ops.tanh(new + old),),
-    "rnn_relu": lambda new, old, _: (F.relu(new + old),),
-}
-
-
-class _Direction:
-    """One direction of a layer. A state stays as it is at the steps that are not `active`.
-
-    Its operands are the inputs' products (L, N, gates), the weight and the bias for the state, the
-    parts of the first state, and the weight of a projection if there is one.
-    """
-
-    def __init__(self, active: Tensor | None, kind: str, reverse: bool) -> None:
-        self._active, self._kind, self._parts = active, kind, 1 + (kind == "lstm")
-        self._order = slice(None, None, -1 if reverse else 1)
-
-    def _step(
-        self, time: Any, projections: State, new: Tensor, old: Tensor, *state: Tensor
-    ) -> State:
-        stepped = _STEPS[self._kind](wide(new), wide(old), tuple(map(wide, state)))
-        after = [cast(x, new.dtype) for x in stepped]
-        for projection in projections:
-            after[0] = F.linear(after[0], projection)
-        if self._active is None:
-            return tuple(after)
-        return tuple(
-            ops.where(self._active[time], *pair) for pair in zip(after, state, strict=True)
-        )
-
-    def forward(self, inputs: Tensor, weight: Tensor, bias: Tensor, *rest: Tensor) -> list[Tensor]:
-        """Each part of the state after each step."""
-        state, projections, states = rest[: self._parts], rest[self._parts :], []
-        for time in range(len(inputs))[self._order]:
-            old = F.linear(state[0], weight, bias)
-            states.append(state := self._step(time, projections, inputs[time], old, *state))
-        return [ops.stack(part[self._order]) for part in zip(*states, strict=True)]
-
-    def backward(self, inputs: Tensor, weight: Tensor, bias: Tensor, *rest: Tensor) -> list[Tensor]:
-        """The operands' gradients. `rest` ends with the results of `forward`, then their gradients.
-
-        Only the state's gradient needs a loop. The other products cover all steps at once.
-        """
-        parts, order = self._parts, self._order
-        first, projections = rest[:parts], rest[parts : -2 * parts]
-        before = [
-            ops.concat([start[None], states[order][:-1]])[order]
-            for start, states in zip(first, rest[-2 * parts : -parts], strict=True)
-        ]
-        columns = inputs, F.linear(before[0], weight, bias), *before, *rest[-parts:]
-        steps = list(enumerate(zip(*map(Unstack.apply, columns), strict=True)))
-        carried, totals = [ops.zeros_like(x) for x in first], []
-        for time, step in steps[order][::-1]:
-            totals.append(tuple(map(ops.add, carried, step[-parts:])))
-            _, pull_back = vjp(functools.partial(self._step, time, projections), *step[:-parts])
-            _, of_old, *carried = pull_back(totals[-1])
-            carried[0] = carried[0] + of_old @ weight
-
-        def all_steps(inputs: Tensor, weight: Tensor, bias: Tensor, *projections: Tensor) -> State:
-            return self._step(..., projections, inputs, F.linear(before[0], weight, bias), *before)
-
-        _, pull_back = vjp(all_steps, inputs, weight, bias, *projections)
-        found = pull_back(tuple(Stack.apply(*x[::-1][order]) for x in zip(*totals, strict=True)))
-        return [*found[:3], *carried, *found[3:]]
 
 
 def _pulled_back(function: Callable[..., Any], count: int, *operands: Tensor) -> list[Tensor]:
     return list(vjp(function, *operands[:count])[1](list(operands[count:])))
 
 
-def _derivative(operands: list[Tensor], counts: list[int], *options: Any) -> list[Tensor]:
+def _derivative(
+    operands: list[Tensor], counts: list[int], active: Any, kind: str, reverse: bool
+) -> list[Tensor]:
     """A direction, differentiated once for each of `counts`: how many operands that order had."""
-    direction = _Direction(*options)
+    direction = Sweep(kind, reverse, active)
     function: Callable[..., list[Tensor]] = direction.backward if counts else direction.forward
     for count in counts[1:]:
         function = functools.partial(_pulled_back, function, count)
@@ -195,6 +128,6 @@ def _enter(kind: str, form: str, function: Callable[..., Any]) -> None:
         return function(kind, *arguments)
 
 
-for _kind in _STEPS:
+for _kind in STEPS:
     _enter(_kind, "input", _padded)
     _enter(_kind, "data", _packed)
