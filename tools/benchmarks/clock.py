@@ -12,6 +12,8 @@ import lazyml as lm
 
 #: A GPU idles at a low clock, and short kernels measure over twice too slow until it has risen.
 WARM_UP_SECONDS = 0.25
+#: Long enough that the wait at a batch's end does not count.
+_BATCH_SECONDS = 0.015
 _REPEATS = 7
 
 Run = Callable[[], Any]
@@ -33,25 +35,29 @@ class Result:
         return f"{self.ours * 1e3:.4g} ms | {self.reference * 1e3:.4g} ms"
 
 
-def seconds(run: Callable[[], Any], wait: Callable[[], None], calls: int, warm_up: float) -> float:
-    """The median time of one call, with `calls` of them to each synchronisation."""
+def seconds(
+    run: Run, wait: Callable[[], None], warm_up: float = WARM_UP_SECONDS, least_calls: int = 3
+) -> float:
+    """The median time of one call, over batches of calls with one synchronisation after each."""
 
-    def batch() -> float:
+    def batch(calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             run()
         wait()
         return (time.perf_counter() - start) / calls
 
-    batch()  # compiles
-    until = time.perf_counter() + warm_up
-    while time.perf_counter() < until:
-        batch()
-    return statistics.median(batch() for _ in range(_REPEATS))
+    batch(1)  # may compile
+    until, each = time.perf_counter() + warm_up, batch(least_calls)
+    while True:
+        calls = max(least_calls, round(_BATCH_SECONDS / each))
+        if time.perf_counter() >= until:
+            return statistics.median(batch(calls) for _ in range(_REPEATS))
+        each = batch(calls)
 
 
-def time_ours(run: Callable[[], Any], calls: int = 20, warm_up: float = WARM_UP_SECONDS) -> float:
-    return seconds(run, lm.synchronize, calls, warm_up)
+def time_ours(run: Run) -> float:
+    return seconds(run, lm.synchronize)
 
 
 def in_turns(ours: Run, theirs: Run, turns: int = _REPEATS) -> Result:

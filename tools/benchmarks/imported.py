@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import io
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+import torchvision
 import transformers
 
 import lazyml as lm
-from lazyml.models import Bert, BertConfig, ResNet
-from tools.benchmarks.timing import check, from_torch, time_ours
+from tools.benchmarks.clock import time_ours
+from tools.benchmarks.side import Side, Step, as_tuple
+from tools.benchmarks.torch_side import check, results_of
 
 #: The most that an imported model may take, in times of the native one.
 _TARGET = 1.25
@@ -22,15 +25,22 @@ _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536
 class Family(NamedTuple):
     title: str
     theirs: Callable[[], torch.nn.Module]
-    native: Callable[[], lm.nn.Module]
+    #: It makes our model with the weights of theirs.
+    native: Callable[[Any], lm.nn.Module]
     inputs: Callable[[int], dict[str, torch.Tensor]]
     batches: tuple[int, ...]
 
 
-class Workload(NamedTuple):
-    title: str
-    imported: Callable[[], object]
-    native: Callable[[], object]
+def _bert(theirs: transformers.BertModel) -> lm.nn.Module:
+    with tempfile.TemporaryDirectory() as folder:
+        theirs.save_pretrained(folder)
+        return lm.models.from_pretrained(folder)
+
+
+def _resnet(theirs: torch.nn.Module) -> lm.nn.Module:
+    ours = lm.models.ResNet(18)
+    ours.load_state_dict({name: lm.asarray(x.numpy()) for name, x in theirs.state_dict().items()})
+    return ours
 
 
 def _sentences(batch: int) -> dict[str, torch.Tensor]:
@@ -43,22 +53,15 @@ FAMILIES = (
     Family(
         "MiniLM-L6, 128 tokens",
         lambda: transformers.BertModel(transformers.BertConfig(**_MINILM)),
-        lambda: Bert(BertConfig(**_MINILM)),
+        _bert,
         _sentences,
         (1, 32),
     ),
     Family(
         "ResNet-18, 224x224",
-        lambda: transformers.ResNetForImageClassification(
-            transformers.ResNetConfig(
-                depths=[2] * 4,
-                hidden_sizes=[64, 128, 256, 512],
-                layer_type="basic",
-                num_labels=1000,
-            )
-        ),
-        lambda: ResNet(18),
-        lambda batch: {"pixel_values": torch.randn(batch, 3, 224, 224)},
+        torchvision.models.resnet18,
+        _resnet,
+        lambda batch: {"x": torch.randn(batch, 3, 224, 224)},
         (1, 64),
     ),
 )
@@ -70,61 +73,52 @@ class _FirstOutput(torch.nn.Module):
         self.model, self.names = model, names
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
+        output = self.model(**dict(zip(self.names, inputs, strict=True)))
+        return output if isinstance(output, torch.Tensor) else output[0]
 
 
-def _export(model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> bytes:
+def _export(model: _FirstOutput, inputs: dict[str, torch.Tensor]) -> bytes:
     """In opset 14, where attention, GELU and layer norm are all spelt out."""
-    file, names = io.BytesIO(), list(inputs)
+    file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            _FirstOutput(model, names).eval(),
+            model,
             tuple(inputs.values()),
             file,
-            input_names=names,
-            dynamic_axes={name: {0: "batch"} for name in names},
+            input_names=model.names,
+            dynamic_axes={name: {0: "batch"} for name in model.names},
             opset_version=14,
             dynamo=False,
         )
     return file.getvalue()
 
 
-def workloads(family: Family) -> Iterator[Workload]:
-    """Each is checked against PyTorch first. Call them under `lm.no_grad()`."""
+def workloads(family: Family) -> Iterator[tuple[str, list[Step]]]:
+    """A title, and the imported and the native model's steps, both checked against PyTorch."""
     torch.manual_seed(0)
-    theirs = family.theirs().eval().requires_grad_(False)
-    exported = _export(theirs, family.inputs(2))
-    batches = [family.inputs(batch) for batch in family.batches]
-    expected = [theirs(**inputs)[0] for inputs in batches]
+    example, batches = family.inputs(2), [family.inputs(size).values() for size in family.batches]
+    theirs = _FirstOutput(family.theirs(), list(example)).eval().requires_grad_(False)
+    exported = _export(theirs, example)
+    expected = [results_of(lambda x=inputs: as_tuple(theirs(*x))) for inputs in batches]
     for dtype, tolerance in ((lm.float32, 1e-4), (lm.float16, 5e-3)):
-        imported, native = lm.onnx.load(exported).to(dtype), family.native().to(dtype).eval()
-        for batch, inputs, reference in zip(family.batches, batches, expected, strict=True):
-            tensors = [from_torch(x) for x in inputs.values()]
+        imported, native = lm.onnx.load(exported).to(dtype), family.native(theirs.model).to(dtype)
+        for size, inputs, reference in zip(family.batches, batches, expected, strict=True):
+            tensors = [lm.asarray(x.numpy()) for x in inputs]
             tensors = [x.astype(dtype).realize() if x.dtype.is_float else x for x in tensors]
-            check(imported(*tensors)[0], reference.cuda(), tolerance)
-            title = f"{family.title}, {dtype}, batch {batch}"
-            yield from _captured_and_not(title, imported, native, tensors)
-
-
-def _captured_and_not(
-    title: str, imported: lm.nn.Module, native: lm.nn.Module, inputs: list[lm.Tensor]
-) -> Iterator[Workload]:
-    first, second = lm.capture(imported), lm.capture(native)
-    yield Workload(f"{title}, captured", lambda: first(*inputs), lambda: second(*inputs))
-    yield Workload(title, lambda: imported(*inputs)[0].realize(), lambda: native(*inputs).realize())
-
-
-def report(workload: Workload) -> None:
-    imported, native = time_ours(workload.imported, 5), time_ours(workload.native, 5)
-    times = f"{imported * 1e3:.4g} ms | {native * 1e3:.4g} ms | {imported / native:.2f}"
-    print(f"| {workload.title} | {times} |", flush=True)
+            for captured in (True, False):
+                title = f"{family.title}, {dtype}, batch {size}{', captured' * captured}"
+                steps = [Side(captured).inference(model, *tensors) for model in (imported, native)]
+                for name, step in zip(("imported", "native"), steps, strict=True):
+                    check(f"{title}, {name},", results_of(step), reference, tolerance)
+                yield title, steps
 
 
 def run_imported() -> None:
     print(f"\n| Model | Imported | lm.models | Times as long (at most {_TARGET}) |")
     print("| --- " * 4 + "|")
-    with lm.no_grad():
-        for family in FAMILIES:
-            for workload in workloads(family):
-                report(workload)
+    for family in FAMILIES:
+        for title, steps in workloads(family):
+            imported, native = map(time_ours, steps)
+            times = f"{imported * 1e3:.4g} ms | {native * 1e3:.4g} ms | {imported / native:.2f}"
+            print(f"| {title} | {times} |", flush=True)

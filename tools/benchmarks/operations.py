@@ -21,6 +21,10 @@ def softmax(side: Side, *shape: int) -> Step:
     return side.expression(lambda x: side.functional.softmax(x, -1), side.normal(*shape))
 
 
+def gelu(side: Side, *shape: int) -> Step:
+    return side.expression(lambda x: side.functional.gelu(x), side.normal(*shape))
+
+
 def layer_norm(side: Side, rows: int, width: int) -> Step:
     def normalise(x: Any, weight: Any, bias: Any) -> Any:
         return side.functional.layer_norm(x, (width,), weight, bias)
@@ -34,7 +38,7 @@ def linear(side: Side, rows: int, depth: int, columns: int, dtype: str) -> Step:
     return side.expression(lambda a, b: a @ b.T, *operands)
 
 
-def matmul(side: Side, rows: int, depth: int, columns: int, dtype: str) -> Step:
+def matmul(side: Side, rows: int, depth: int, columns: int, dtype: str = "float32") -> Step:
     operands = side.normal(rows, depth, dtype=dtype), side.normal(depth, columns, dtype=dtype)
     return side.expression(lambda a, b: a @ b, *operands)
 
@@ -44,8 +48,8 @@ def _causal(side: Side) -> Any:
     return side.compiled(lambda query, key, value: attend(query, key, value, is_causal=True))
 
 
-def attention(side: Side, *shape: int) -> Step:
-    return side.step(_causal(side), *(side.normal(*shape, dtype="float16") for _ in range(3)))
+def attention(side: Side, *shape: int, dtype: str = "float16") -> Step:
+    return side.step(_causal(side), *(side.normal(*shape, dtype=dtype) for _ in range(3)))
 
 
 def attention_gradients(side: Side, *shape: int) -> Step:

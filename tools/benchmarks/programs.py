@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tools.benchmarks.clock import WARM_UP_SECONDS, Result, seconds
+from tools.benchmarks.clock import Result, seconds
 
 _TOKENS = 64
 
@@ -145,7 +145,7 @@ def _measure(program: str, device: str, compiled: bool) -> dict[str, Any]:
     step, units = globals()[program](device, compiled)
     figures = [step().item() for _ in range(3 if units == 1 else 1)]
     synchronize = torch.get_device_module(device).synchronize
-    time = seconds(step, synchronize, 20 if units == 1 else 1, WARM_UP_SECONDS)
+    time = seconds(step, synchronize, least_calls=20 if units == 1 else 1)
     return {"figures": figures, "seconds": time / units}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -20,6 +20,14 @@ class Way(Enum):
     COMPILED = "compiled"
     COMPILED_GRAPH = "compiled graph"
     FLASH = "FlashAttention-2"
+
+    def side(self) -> Side:
+        """A graph has none: it is recorded from the eager or the compiled step."""
+        if self in (PLAIN, CAPTURED):
+            return Side(self is CAPTURED)
+        from tools.benchmarks.torch_side import CompiledSide, FlashSide, TorchSide
+
+        return {EAGER: TorchSide, COMPILED: CompiledSide, FLASH: FlashSide}[self]()
 
 
 PLAIN, CAPTURED, EAGER, GRAPH, COMPILED, COMPILED_GRAPH, FLASH = Way
@@ -43,6 +51,8 @@ class Row:
     theirs: tuple[Way, ...] = (EAGER, GRAPH, COMPILED, COMPILED_GRAPH)
     #: False for a row that repeats another's workload, which the mean would then count twice.
     in_mean: bool = True
+    #: For a row that times the first step of a new process: how many have filled its disk caches.
+    earlier_runs: int | None = None
 
     def step(self, side: Side | None = None, tiny: bool = False) -> Step:
         """By default it is lazyml's, captured if the row is."""
@@ -50,10 +60,23 @@ class Row:
         return self.workload(side, *(self.tiny if tiny else self.sizes))
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What was measured of a row."""
+
+    seconds: dict[Way, float]
+    note: str = ""
+
+    def fastest(self, ways: Iterable[Way]) -> Way | None:
+        return min((way for way in ways if way in self.seconds), key=self.seconds.get, default=None)
+
+
 _MODEL = {"ours": (CAPTURED,)}
 _WITH_FLASH = {"theirs": (*Row.theirs, FLASH)}
 #: A shape that depends on the data can be neither captured nor put into a graph.
 _UNRECORDED = {"ours": (PLAIN,), "theirs": (EAGER, COMPILED)}
+#: A CUDA graph could only add to the time of a first step.
+_FIRST_STEP = {**_MODEL, "theirs": (EAGER, COMPILED), "in_mean": False}
 #: Width, layers and vocabulary. GPT-2's is rounded up, as is usual for training.
 _GPT, _BERT, _TINY = (768, 12, 50304), (768, 12, 30522), (64, 1, 96)
 _CUBE, _TINY_CUBE = (4096, 4096, 4096), (32, 32, 32)
@@ -94,10 +117,16 @@ ROWS = {
               (128, 224), (1, 32), 5e-3, 0.8, (COMPILED_GRAPH,), **_MODEL),
     "17": Row("ResNet-18 training step, batch 128", models.resnet_training,
               (128, 224), (64, 32), 1e-2, 0.5, (EAGER,), **_MODEL),
+    "18": Row("First step of row 15 in a new process, empty caches", models.gpt_training,
+              (8, 1024, *_GPT), (2, 8, *_TINY), 2e-3, 2, (COMPILED,), **_FIRST_STEP,
+              earlier_runs=0),
+    "19": Row("The same in a second run, warm caches", models.gpt_training,
+              (8, 1024, *_GPT), (2, 8, *_TINY), 2e-3, None, (COMPILED,), **_FIRST_STEP,
+              earlier_runs=1),
     "M1": Row("Training 6 encoder layers, 768 wide, 64x197", training.encoder_layers,
               (64, 197, 768, 6), (2, 8, 64, 1), 1e-2, 0.88, **_MODEL),
     "M2": Row("The same with dropout 0.1, 32x512", training.encoder_layers,
-              (32, 512, 768, 6, 0.1), (64, 32, 64, 1, 0.1), 1e-2, 0.9, **_MODEL),
+              (32, 512, 768, 6, 0.1), (64, 32, 64, 1, 0.01), 1e-2, 0.9, **_MODEL),
     "M3": Row("Training inverted residual blocks, 64x3x224x224", training.mobile_net,
               (64, 224, 6), (4, 16, 2), 1e-2, 1.3, **_MODEL),
     "M4": Row("Training a U-Net, 128 to 512 channels, 32x4x64x64", training.u_net,

@@ -12,6 +12,12 @@ import lazyml as lm
 
 #: It does the work once, and gives a tuple of the tensors that are checked.
 Step = Callable[[], tuple[Any, ...]]
+#: `lm.capture` traces up to three calls, so the last of these steps is a replay.
+CHECKED_STEPS = 4
+
+
+class WrongResultError(AssertionError):
+    """The sides disagree."""
 
 
 class Side:
@@ -22,6 +28,7 @@ class Side:
     def __init__(self, captured: bool = True) -> None:
         self.captured = captured
         self.functional = self.library.nn.functional
+        self._bytes_before = self.bytes_in_use()
         lm.random.seed(0)
 
     def tensor(self, values: lm.Tensor) -> Any:
@@ -89,6 +96,18 @@ class Side:
             return loss.detach()
 
         return self.step(train, *inputs)
+
+    def synchronize(self) -> None:
+        lm.synchronize()
+
+    def bytes_in_use(self) -> int:
+        return lm.stats().bytes_in_use
+
+    def peak_bytes(self, step: Step) -> int:
+        """The most memory that this side's tensors take during one more step."""
+        lm.reset_peak_bytes()
+        step()
+        return lm.stats().peak_bytes - self._bytes_before
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:

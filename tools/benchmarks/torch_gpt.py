@@ -1,67 +1,54 @@
-"""The reference transformer, with the parameter names of `lazyml.models.GPT2`."""
+"""GPT-2 in PyTorch, with the parameter names of `lazyml.models.GPT2`."""
 
 from __future__ import annotations
 
-import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
-#: GPT-2's vocabulary, rounded up as is usual for training.
-VOCABULARY = 50304
-WIDTH, HEADS, LAYERS = 768, 12, 12
+#: Each layer's keys and values, and how many tokens they hold.
+Cache = tuple[list[list[Tensor]], int]
 
 
 class Block(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.ln_1, self.ln_2 = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.heads = heads
+        self.ln_1, self.ln_2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.attn = nn.ModuleDict(
-            {"c_attn": nn.Linear(WIDTH, 3 * WIDTH), "c_proj": nn.Linear(WIDTH, WIDTH)}
+            {"c_attn": nn.Linear(width, 3 * width), "c_proj": nn.Linear(width, width)}
         )
         self.mlp = nn.ModuleDict(
-            {"c_fc": nn.Linear(WIDTH, 4 * WIDTH), "c_proj": nn.Linear(4 * WIDTH, WIDTH)}
+            {"c_fc": nn.Linear(width, 4 * width), "c_proj": nn.Linear(4 * width, width)}
         )
 
-    def forward(self, x, cache, position):
-        fused = self.attn.c_attn(self.ln_1(x)).unflatten(-1, (3, HEADS, -1))
-        query, key, value = fused.permute(2, 0, 3, 1, 4)
-        if cache is None:
-            mixed = F.scaled_dot_product_attention(query, key, value, is_causal=True)
-        else:
-            cache[0].index_copy_(2, position, key)
-            cache[1].index_copy_(2, position, value)
-            visible = torch.arange(cache[0].shape[2], device=x.device) <= position
-            mixed = F.scaled_dot_product_attention(query, *cache, attn_mask=visible[None])
+    def forward(self, x: Tensor, stored: list[Tensor] | None, position: int) -> Tensor:
+        """With stored keys and values, `x` is one token, which attends up to its own place."""
+        parts = self.attn.c_attn(self.ln_1(x)).chunk(3, -1)
+        query, key, value = (p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in parts)
+        if stored:
+            key_store, value_store = stored
+            end = position + 1
+            key_store[:, :, position:end], value_store[:, :, position:end] = key, value
+            key, value = key_store[:, :, :end], value_store[:, :, :end]
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=not stored)
         x = x + self.attn.c_proj(mixed.transpose(1, 2).flatten(2))
         return x + self.mlp.c_proj(F.gelu(self.mlp.c_fc(self.ln_2(x)), approximate="tanh"))
 
 
 class GPT(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: int, width: int, layers: int, heads: int) -> None:
         super().__init__()
-        self.wte, self.wpe = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(1024, WIDTH)
-        self.h = nn.ModuleList(Block() for _ in range(LAYERS))
-        self.ln_f, self.lm_head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY, bias=False)
+        self.wte, self.wpe = nn.Embedding(vocabulary, width), nn.Embedding(1024, width)
+        self.h = nn.ModuleList(Block(width, heads) for _ in range(layers))
+        self.ln_f, self.lm_head = nn.LayerNorm(width), nn.Linear(width, vocabulary, bias=False)
         self.lm_head.weight = self.wte.weight
-        for weight in self.parameters():
-            if weight.ndim == 2:
-                nn.init.normal_(weight, std=0.02)
 
-    def forward(self, ids, caches=None, position=None):
-        x = self.wte(ids) + (
-            self.wpe.weight[: ids.shape[1]] if caches is None else self.wpe(position)
-        )
-        for number, block in enumerate(self.h):
-            x = block(x, caches and caches[number], position)
-        return self.lm_head(self.ln_f(x))
+    def hidden_states(self, ids: Tensor, cache: Cache | None = None) -> Tensor:
+        layers, position = cache or ([None] * len(self.h), 0)
+        x = self.wte(ids) + self.wpe.weight[position : position + ids.shape[1]]
+        for block, stored in zip(self.h, layers, strict=True):
+            x = block(x, stored, position)
+        return self.ln_f(x)
 
-
-class Loss(nn.Module):
-    """The model with its loss, so that `torch.compile` sees both."""
-
-    def __init__(self, model: GPT) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, ids, labels):
-        return F.cross_entropy(self.model(ids).flatten(0, 1), labels)
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.lm_head(self.hidden_states(ids))

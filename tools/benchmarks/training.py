@@ -146,6 +146,7 @@ def lstm(side: Side, batch: int, length: int, width: int) -> Step:
     target = x / 16  # about as large as the first outputs, so that the loss checks them
 
     def loss_of(x: Any, target: Any) -> Any:
-        return side.functional.mse_loss(model(x)[0], target)
+        # Under any autocast cuDNN's LSTM runs in float16, where a mean's gradients would underflow.
+        return side.functional.mse_loss(model(x)[0], target, reduction="sum") / batch
 
     return side.training(loss_of, side.optimiser("AdamW", model, lr=1e-3), x, target)
