@@ -37,7 +37,7 @@ def growing_cat(cat: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
             first, tail = tensors
             grows = storages.growth_of(first) or _is_extended_again(first, tail, dim)
             if grows and (grown := _grown(first, tail, dim)) is not None:
-                growing.note_length(grown.shape[dim])
+                growing.grown_length.append(grown.shape[dim])
                 return grown
         result = cat(tensors, dim)
         if len(tensors) == 2:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,8 +35,8 @@ Call = Callable[..., Any]
 _SLOTS, _BYTES = 256, 4 << 20
 
 _rules: dict[str, Call] = {}
-#: The length to which a tensor last grew. Masks and positions are made to match it.
-_latest_length = 0
+#: The length to which a tensor last grew, if one has. Masks and positions are made to match it.
+grown_length: deque[int] = deque(maxlen=1)
 
 
 class Padded(NamedTuple):
@@ -103,11 +104,6 @@ def capacity_for(length: int, bytes_each: int) -> int:
     return ceil_div(length, step) * step
 
 
-def note_length(length: int) -> None:
-    global _latest_length
-    _latest_length = length
-
-
 def alike(tensors: Sequence[Padded]) -> list[Padded] | None:
     """The same with one capacity, if their lengths are equal."""
     if len({x.length for x in tensors}) > 1:
@@ -146,13 +142,9 @@ def rule(names: str, **options: Any) -> Callable[[Call], Call]:
     return enter
 
 
-def _memory_order(x: torch.Tensor) -> tuple[int, ...]:
-    return tuple(sorted(range(x.dim()), key=lambda axis: -x.stride()[axis]))
-
-
 def _shrunk(result: torch.Tensor, axis: int, length: int) -> torch.Tensor:
     whole = Padded(storages.value_of(result), axis % result.dim(), length)
-    return whole.tensor(_memory_order(result))
+    return whole.tensor(layouts.memory_order(result.stride()))
 
 
 @rule("clone.default _to_copy ones_like.default zeros_like.default full_like.default")
@@ -166,7 +158,7 @@ def _elementwise(call: Call, *args: Any, **kwargs: Any) -> Any:
     if any(x.dim() >= -axis and x.shape[axis] != 1 for x in exact):
         return None
     for at, operand in zip(found, fitted, strict=True):
-        order = _memory_order(torch.empty_like(args[at], device="meta"))
+        order = layouts.memory_order(torch.empty_like(args[at], device="meta").stride())
         whole = storages.new_tensor(layouts.permuted(operand.value, order))
         operands[at] = whole.permute(views.inverse_order(order))
     result = call(*operands, **kwargs)
@@ -179,7 +171,7 @@ def _arange(call: Call, *bounds: Any, **options: Any) -> Any:
     is_plain = {type(start), type(stop)} == {int} and step == 1
     if not is_plain or options.get("dtype") not in (None, torch.int64):
         return None
-    if not 1 < (length := stop - start) == _latest_length:
+    if (length := stop - start) < 2 or length not in grown_length:
         return None
     positions = iota((capacity_for(length, 8),), 0, get_device())
     return Padded(positions.astype("int64") + start, 0, length).tensor()

@@ -56,6 +56,11 @@ def row_major(shape: Shape) -> Layout:
     return Layout(shape, tuple(strides))
 
 
+def memory_order(strides: Strides) -> tuple[int, ...]:
+    """The axes, from the outermost in memory."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+
 class _Route(NamedTuple):
     """A layout as a reshape to `grid`, a slice, a reshape to `stored` and a permutation."""
 
@@ -72,7 +77,7 @@ def _route(layout: Layout, total: int) -> _Route | None:
     """None for a layout that no slice gives, such as one of windows that overlap."""
     shape, strides, offset = layout
     moving = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
-    by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    by_stride = (axis for axis in memory_order(strides) if axis in moving)
     order = tuple(next(by_stride) if axis in moving else axis for axis in range(len(shape)))
     stored = tuple(shape[axis] if axis in moving else 1 for axis in order)
     runs = [(shape[axis], strides[axis]) for axis in order if axis in moving]

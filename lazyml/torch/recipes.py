@@ -151,8 +151,13 @@ class _LibraryFiles(dict[str, bool]):
 _is_library = _LibraryFiles()
 
 
+def _shows_origins() -> bool:
+    """Looking for an origin takes time, so it is left out unless something will show it."""
+    return bool(listeners or _has_dump() or _has_check())
+
+
 def _origin() -> Origin:
-    """The innermost call from outside PyTorch. It is only looked for if something will show it."""
+    """The innermost call from outside PyTorch."""
     frame = sys._getframe(1)
     while _is_library[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
@@ -170,7 +175,7 @@ def _follower(recipe: Recipe) -> Follower:
 
     def follow(operands: Any, nodes: list[Node], generator: Any) -> torch.Tensor:
         node = Node(_COMPOSITE, inputs := (*nodes, *fixed), node_shape, node_dtype, body)
-        if listeners or _has_dump() or _has_check():
+        if _shows_origins():
             node.origin = _origin()
         untrack(node)
         untrack(inputs)
@@ -188,7 +193,7 @@ def _follow(recipe: Recipe, operands: Any, values: list[Node], generator: Any) -
         return NotImplemented
     if body is not None:
         inputs, origin = (*map(values.__getitem__, reads), *fixed), None
-        if checks or listeners or _has_dump() or _has_check():
+        if checks or _shows_origins():
             origin = _origin()
             for check in checks:
                 check = check._replace(code=origin[0], offset=origin[1])

@@ -9,9 +9,8 @@ import torch
 from lazyml import ops
 from lazyml.ir import views
 from lazyml.ir.dtypes import DType
-from lazyml.tensor.aliasing import view_of
 from lazyml.tensor.tensor import Tensor
-from lazyml.torch import storages
+from lazyml.torch import layouts, storages
 from lazyml.torch.lowering import Result, require_writable
 from lazyml.torch.recipes import repeatable
 from lazyml.torch.table import kernel, lowers
@@ -49,11 +48,9 @@ def _strides_like(x: torch.Tensor, memory_format: Any) -> tuple[int, ...]:
 
 def _uploaded(x: torch.Tensor, strides: tuple[int, ...], device: Any = None) -> torch.Tensor:
     """The host puts the elements in their order, so that they need no kernel."""
-    order = tuple(sorted(range(x.dim()), key=lambda axis: -strides[axis]))
+    order = layouts.memory_order(strides)
     value = storages.upload(x.permute(order), device)
-    if order != tuple(sorted(order)):
-        value = view_of(value, views.permute(value.shape, views.inverse_order(order)))
-    return storages.new_tensor(value, strides)
+    return storages.new_tensor(layouts.permuted(value, views.inverse_order(order)), strides)
 
 
 @kernel("copy_")

@@ -140,8 +140,7 @@ def host_kernel(op: Operator) -> Callable[..., Any]:
 
 set_storage = host_kernel(_aten.set_.source_Storage_storage_offset)
 
-#: Contexts that hide our own calls from the user's dispatch modes, and from autograd.
-without_modes = _C._DisableTorchDispatch
+#: A context that hides our own calls from autograd.
 below_autograd = _C._AutoDispatchBelowADInplaceOrView
 
 
