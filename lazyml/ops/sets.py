@@ -44,38 +44,47 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
-def _distinct_slices(x: Tensor, axis: int, equal_nan: bool, values_only: bool = False) -> Any:
-    """A `UniqueAll` of the slices along an axis, or only its first part."""
+def _opens(ordered: Tensor, equal_nan: bool) -> Tensor:
+    """For each of the sorted elements or rows, whether it differs from the one before."""
+    count = len(ordered)
+    before, after = narrow(ordered, 0, 0, count - 1), narrow(ordered, 0, 1, count - 1)
+    differs = differ(before, after)
+    if not ordered.dtype.is_integer:
+        differs = differs & ~(isnan(before) & isnan(after)) if equal_nan else differs | isnan(after)
+    return pad_constant(differs if ordered.ndim == 1 else any(differs, axis=1), [(1, 0)], True)
+
+
+def _distinct_elements(x: Tensor, equal_nan: bool) -> Tensor:
+    """The values alone of a vector, for which the sort need carry no positions."""
+    if not x.size:
+        return x.copy()
+    keys, least = _narrowed(x)
+    ordered = sort(keys)
+    values = taken(ordered, *nonzero_int32(_opens(ordered, equal_nan)))
+    return values if least is None else cast(values, x.dtype) + least
+
+
+def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
+    """The distinct slices along an axis."""
     count = x.shape[axis]
     if not count:
-        none = (zeros(0, dtypes.int64, device=x.device) for _ in range(3))
-        return x.copy() if values_only else UniqueAll(x.copy(), *none)
+        return UniqueAll(x.copy(), *(zeros(0, dtypes.int64, device=x.device) for _ in range(3)))
     if x.ndim == 1:
-        rows, least = _narrowed(x)
-        ordered = sort(rows)
+        keys, _ = _narrowed(x)
+        order, opens = argsort(keys), _opens(sort(keys), equal_nan)
     else:
         rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
         order = lexsort(rows.T[::-1]) if rows.shape[1] else argsort(zeros(count, device=x.device))
-        ordered = taken(rows, order)
-    before, after = narrow(ordered, 0, 0, count - 1), narrow(ordered, 0, 1, count - 1)
-    differs = differ(before, after)
-    if not x.dtype.is_integer:
-        differs = differs & ~(isnan(before) & isnan(after)) if equal_nan else differs | isnan(after)
-    opens = pad_constant(differs if x.ndim == 1 else any(differs, axis=1), [(1, 0)], True)
+        opens = _opens(taken(rows, order), equal_nan)
     (starts,) = nonzero_int32(opens)
-    if values_only and x.ndim == 1:
-        values = taken(ordered, starts)
-        return values if least is None else cast(values, x.dtype) + least
-    order = cast(argsort(rows) if x.ndim == 1 else order, dtypes.int32)
+    order = cast(order, dtypes.int32)
     first = taken(order, starts)
-    values = taken(x, first, axis)
-    if values_only:
-        return values
     groups = scan(cast(opens, dtypes.int32), "add", 0) - 1
     places = zeros(count, dtypes.int32, device=x.device)
     inverse = scatter(places, select(places, {0: order}, 0), groups, "store")
     counts = pad_constant(starts[1:], [(0, 1)], count) - starts
-    return UniqueAll(values, *(cast(part, dtypes.int64) for part in (first, inverse, counts)))
+    wide = (cast(part, dtypes.int64) for part in (first, inverse, counts))
+    return UniqueAll(taken(x, first, axis), *wide)
 
 
 def _narrowed(x: Tensor) -> tuple[Tensor, int | None]:
@@ -103,7 +112,7 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
     Array API standard asks.
     """
     x = as_tensor(x)
-    found: UniqueAll = _distinct_slices(flatten(x), 0, equal_nan=False)
+    found = _distinct_slices(flatten(x), 0, equal_nan=False)
     return found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
 
 
@@ -121,8 +130,7 @@ def unique_inverse(x: TensorLike, /) -> UniqueInverse:
 
 def unique_values(x: TensorLike, /) -> Tensor:
     """The distinct elements in ascending order. Unlike `unique`, it keeps every NaN."""
-    values: Tensor = _distinct_slices(flatten(x), 0, equal_nan=False, values_only=True)
-    return values
+    return _distinct_elements(flatten(x), equal_nan=False)
 
 
 def unique(
@@ -147,9 +155,11 @@ def unique(
     x = as_tensor(x)
     rows, along = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
     values_only = not (return_index or return_inverse or return_counts)
-    found = _distinct_slices(rows, along, equal_nan and axis is None, values_only)
+    if values_only and rows.ndim == 1:
+        return _distinct_elements(rows, equal_nan and axis is None)
+    found = _distinct_slices(rows, along, equal_nan and axis is None)
     if values_only:
-        return found
+        return found.values
     if axis is None:
         found = found._replace(inverse_indices=reshape(found.inverse_indices, x.shape))
     wanted = (True, return_index, return_inverse, return_counts)
