@@ -38,8 +38,6 @@ Layout = list[tuple[Shape, Entry]]
 class MatrixRoutine(Routine):
     """A routine whose operands are matrices. A complex number is a last axis of two reals."""
 
-    family = "factors"
-
     is_complex: bool
 
     def layout(self, rows: int, columns: int) -> Layout:
@@ -143,8 +141,6 @@ class JacobiSvd(MatrixRoutine):
 
 class Lapack(MatrixRoutine):
     """A routine that has no template. Where LAPACK fails on a matrix, its results are NaN."""
-
-    family = "lapack"
 
 
 class Solve(Lapack):

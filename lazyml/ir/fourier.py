@@ -32,7 +32,7 @@ def resized(shape: Shape, axis: int, length: int, parts: int) -> Shape:
 class Fourier(Routine):
     """A whole transform, of any length. For a GPU, planning turns it into passes."""
 
-    name = family = "fourier"
+    name = "fourier"
 
     #: Counted from the end, so at most -2.
     axis: int
@@ -62,7 +62,6 @@ class FourierPass(Routine):
     """
 
     name = "fourier_pass"
-    family = "fourier"
 
     axis: int
     radix: int

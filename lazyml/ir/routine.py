@@ -17,12 +17,14 @@ from lazyml.ir.views import Shape
 
 @dataclass(frozen=True)
 class Routine:
-    """The `arg` of a ROUTINE node. A subclass holds what the shapes do not say."""
+    """The `arg` of a ROUTINE node. A subclass holds what the shapes do not say.
 
-    #: Its word in drawings, and the function that gives its kernel IR and its NumPy meaning.
+    Tables in `codegen/templates/routines` and `runtime/numpy/routines` give each subclass its
+    template and its meaning.
+    """
+
+    #: Its word in drawings.
     name: ClassVar[str]
-    #: The module of those functions, in `codegen/templates/routines` and `runtime/numpy/routines`.
-    family: ClassVar[str]
     #: Whether it has no template, and is a step of its plan that NumPy runs on the host.
     on_host: ClassVar[bool] = False
     #: The results that have several right values, as an eigenvector has two signs.

@@ -12,8 +12,6 @@ from lazyml.ir.views import Shape
 
 @dataclass(frozen=True)
 class _Sort(Routine):
-    family = "sorts"
-
     def results(self, *operands: Node) -> list[tuple[Shape, DType]]:
         return [(operands[0].shape, operands[0].dtype)]
 

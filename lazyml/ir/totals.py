@@ -14,7 +14,6 @@ from lazyml.ir.views import Shape
 
 @dataclass(frozen=True)
 class _Blocks(Routine):
-    family = "totals"
     #: The elements of a block: a multiple of 4, or a whole row.
     block: int
 

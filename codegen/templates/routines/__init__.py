@@ -6,12 +6,35 @@ and writes the results that the kernel keeps, which may not be all.
 
 from __future__ import annotations
 
-import importlib
+from collections.abc import Callable
 
 from lazyml.codegen.kernel_builder import KernelBuilder
+from lazyml.codegen.templates.routines import fourier, sorts, totals
+from lazyml.codegen.templates.routines.factors import jacobi, panels, triangles
+from lazyml.ir import factors as matrix
+from lazyml.ir.fourier import FourierPass
+from lazyml.ir.node import Node
+from lazyml.ir.routine import Routine
+from lazyml.ir.sorts import RadixPass, SortRows
+from lazyml.ir.totals import Accumulate, Compact, Tally
+
+_TEMPLATES: dict[type[Routine], Callable[[KernelBuilder, Node], None]] = {
+    SortRows: sorts.sort,
+    RadixPass: sorts.radix_sort,
+    Accumulate: totals.accumulate,
+    Compact: totals.compact,
+    Tally: totals.tally,
+    FourierPass: fourier.fourier_pass,
+    matrix.Substitution: triangles.substitution,
+    matrix.LuPanel: panels.lu_panel,
+    matrix.CholeskyPanel: panels.cholesky_panel,
+    matrix.HouseholderPanel: panels.householder_panel,
+    matrix.JacobiEigh: jacobi.jacobi_eigh,
+    matrix.JacobiSvd: jacobi.jacobi_svd,
+}
 
 
 def routine(builder: KernelBuilder) -> None:
     node = builder.kernel.leader
     assert node is not None
-    getattr(importlib.import_module(f"{__name__}.{node.arg.family}"), node.arg.name)(builder, node)
+    _TEMPLATES[type(node.arg)](builder, node)
