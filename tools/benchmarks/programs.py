@@ -5,16 +5,14 @@ Both sides run the same function, each in a process of its own, since PyTorch ha
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
 from tools.benchmarks.clock import Result, seconds
+from tools.benchmarks.workers import new_worker
 
 _TOKENS = 64
 
@@ -122,55 +120,50 @@ def generate(device: str, compiled: bool) -> Program:
 
 class Row(NamedTuple):
     title: str
-    program: str
+    program: Callable[[str, bool], Program]
     compiled: bool
     target: float
 
 
 ROWS = {
-    "T1": Row("Llama 135M training step, 8x512, compiled", "llama", True, 0.75),
-    "T2": Row("The same, eager", "llama", False, 0.3),
-    "T3": Row("ViT-B/16 training step, batch 64, compiled", "vit", True, 0.75),
-    "T4": Row("The same, eager", "vit", False, 0.3),
-    "T5": Row("ResNet-50 training step, batch 64, compiled", "resnet", True, 0.75),
-    "T6": Row("The same, eager", "resnet", False, 0.3),
-    "T7": Row("generate on that Llama in bfloat16, a token", "generate", False, 0.5),
+    "T1": Row("Llama 135M training step, 8x512, compiled", llama, True, 0.75),
+    "T2": Row("The same, eager", llama, False, 0.3),
+    "T3": Row("ViT-B/16 training step, batch 64, compiled", vit, True, 0.75),
+    "T4": Row("The same, eager", vit, False, 0.3),
+    "T5": Row("ResNet-50 training step, batch 64, compiled", resnet, True, 0.75),
+    "T6": Row("The same, eager", resnet, False, 0.3),
+    "T7": Row("generate on that Llama in bfloat16, a token", generate, False, 0.5),
 }
 
 
-def _measure(program: str, device: str, compiled: bool) -> dict[str, Any]:
+class _Run(NamedTuple):
+    figures: list[float]
+    seconds: float
+
+
+def _measure(program: Callable[[str, bool], Program], device: str, compiled: bool) -> _Run:
     if device == "lazyml":
         import lazyml.torch  # noqa: F401
     torch.manual_seed(0)
-    step, units = globals()[program](device, compiled)
+    step, units = program(device, compiled)
     figures = [step().item() for _ in range(3 if units == 1 else 1)]
     synchronize = torch.get_device_module(device).synchronize
-    time = seconds(step, synchronize, least_calls=20 if units == 1 else 1)
-    return {"figures": figures, "seconds": time / units}
-
-
-def _in_new_process(program: str, device: str, compiled: bool, backend: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", __name__, json.dumps([program, device, compiled])]
-    environment = os.environ | {"LAZYML_BACKEND": backend}
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(output.splitlines()[-1])
+    return _Run(figures, seconds(step, synchronize, least_calls=20 if units == 1 else 1) / units)
 
 
 def run_programs(names: list[str], backend: str) -> None:
+    @functools.cache
+    def run(*arguments: Any) -> _Run:
+        with new_worker({"LAZYML_BACKEND": backend}) as worker:
+            return worker.submit(_measure, *arguments).result()
+
     print("| # | Workload | lazyml | Eager CUDA | Ratio | Target |\n" + "| --- " * 6 + "|")
-    references: dict[str, dict[str, Any]] = {}
     for name in names:
         title, program, compiled, target = ROWS[name]
-        if program not in references:
-            references[program] = _in_new_process(program, "cuda", False, backend)
-        ours, theirs = _in_new_process(program, "lazyml", compiled, backend), references[program]
-        torch.testing.assert_close(ours["figures"], theirs["figures"], rtol=2e-2, atol=0)
-        result = Result(ours["seconds"], theirs["seconds"])
+        theirs, ours = run(program, "cuda", False), run(program, "lazyml", compiled)
+        torch.testing.assert_close(ours.figures, theirs.figures, rtol=2e-2, atol=0)
+        result = Result(ours.seconds, theirs.seconds)
         print(
             f"| {name} | {title} | {result.milliseconds} | {result.ratio:.2f} | {target} |",
             flush=True,
         )
-
-
-if __name__ == "__main__":
-    print(json.dumps(_measure(*json.loads(sys.argv[1]))))
