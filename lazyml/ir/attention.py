@@ -50,7 +50,10 @@ class Operands(NamedTuple):
     softcap: Node | None = None  # (), positive, in the dtype of sums
     offset: Node | None = None  # () or (B,), int32
     mask: Node | None = None  # (B, H, L, S): where a query sees a key, or what its score gains
-    keep: Node | None = None  # (B, H, L, S): the weights that dropout leaves
+    # Dropout keeps a weight if its query's factor times its key's is above the threshold:
+    factors: Node | None = None  # (B, H, L + S), uint32: of the queries, then of the keys
+    threshold: Node | None = None  # (), uint32
+    gain: Node | None = None  # (), in the dtype of sums: what the kept weights are multiplied by
     # The backward passes also take:
     upstream: Node | None = None  # (B, H, L, E): the output's gradient
     delta: Node | None = None  # (B, H, L): each row's sum of `upstream * output`

@@ -11,7 +11,6 @@ import secrets
 from typing import Any
 
 from lazyml.ir.dtypes import DTypeLike
-from lazyml.ir.views import Shape
 from lazyml.ops.arguments import ShapeLike, shape_first
 from lazyml.ops.conversion import TensorLike
 from lazyml.random.generator import Generator, default_rng
@@ -122,11 +121,6 @@ def set_state(state: dict[str, Any]) -> None:
         _seed, _start = int(state["seed"]), int(state["counter"])
         for current in _streams.values():
             current.move_to(_seed, _start)
-
-
-def bits(shape: Shape, device: Device) -> Tensor:
-    """Uniform uint32 values."""
-    return stream(device).bits(shape)
 
 
 class _Shared(Sampling, Multivariate):

@@ -60,7 +60,7 @@ class Keyed(Distributions):
     """All our distributions, from the start of the stream of a key."""
 
     def __init__(self, low: Tensor, high: Tensor) -> None:
-        self._only = Stream(low, high, scalar(0, dtypes.uint32, low.device))
+        self.stream = Stream(low, high, scalar(0, dtypes.uint32, low.device))
 
     def _stream(self, device: Device) -> Stream:
-        return self._only
+        return self.stream

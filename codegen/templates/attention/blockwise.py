@@ -162,13 +162,15 @@ class _Pass:
         given, first = self.given, number * self.tier.columns
         nodes = (given.query, given.upstream) if self.owns_keys else (given.key, given.value)
 
-        def statistics(column: Value) -> list[Value]:
-            if not self.owns_keys:
-                return []
-            queries, columns = self.sizes.queries, self.tier.columns
-            return self._statistics(self.builder.clamp("query", first + column, queries, columns))
+        def numbers(column: Value) -> list[Value]:
+            count = self.sizes.queries if self.owns_keys else self.sizes.keys
+            at = self.builder.clamp("position", first + column, count, self.tier.columns)
+            found = self._statistics(at) if self.owns_keys else []
+            if given.factors is not None:
+                found.append(self.problem.factor(self.head, at, not self.owns_keys))
+            return found
 
-        return StepInputs([self._other_from(node, first) for node in nodes], statistics)
+        return StepInputs([self._other_from(node, first) for node in nodes], numbers)
 
     def _statistics(self, query: Index) -> list[Value]:
         given = self.given
@@ -178,9 +180,9 @@ class _Pass:
 
     def statistics(self, row: Value, column: Value) -> list[Value]:
         """The delta of an element's query, then the terms that turn its score into a weight."""
-        count = 2 + self.given.additive
-        prefetched = self.tier.prefetched_statistics(column, count) if self.owns_keys else None
-        return prefetched or self._statistics(self.at(row, column)[1])
+        if self.owns_keys and (numbers := self.tier.prefetched_numbers(column)):
+            return numbers[: 2 + self.given.additive]
+        return self._statistics(self.at(row, column)[1])
 
     def weight(self, row: Value, column: Value, product: Value, *shifts: Value) -> Value:
         """An element's weight in the forward pass, before dropout."""
@@ -204,16 +206,23 @@ class _Pass:
 
     def slope(self, row: Value, column: Value, weight: Value, pull: Value, delta: Value) -> Value:
         """The gradient of an element's scaled product, given its `damped` weight."""
-        return weight * (self.problem.dropped(pull, *self.at(row, column)) - delta)
+        if self.given.factors is None:
+            return weight * (pull - delta)
+        pull = self._if_kept(row, column, pull)
+        return weight * self.builder.fma(pull, self.problem.dropout_gain, -delta)
+
+    def _if_kept(self, row: Value, column: Value, value: Value) -> Value:
+        problem, (head, query, key) = self.problem, self.at(row, column)
+        if not (numbers := self.tier.prefetched_numbers(column)):
+            return problem.dropped(value, head, query, key)
+        own = problem.factor(head, key if self.owns_keys else query, self.owns_keys)
+        return problem.if_kept(value, own, numbers[-1])
 
     def dropped(self, weights: BlockValues) -> BlockValues:
-        if self.given.keep is None:
+        """The weights that dropout keeps, without its gain."""
+        if self.given.factors is None:
             return weights
-        return self.tier.map(
-            "dropped",
-            lambda row, column, x: self.problem.dropped(x, *self.at(row, column)),
-            weights,
-        )
+        return self.tier.map("dropped", lambda *x: self._if_kept(*x), weights)
 
     def store(self, number: int, sums: Sums, factors: BlockValues | None = None) -> None:
         if factors is not None:
@@ -221,8 +230,9 @@ class _Pass:
         head = self.key_head if self.owns_keys else self.head
         self.tier.store(self.problem.results[number], head, self.first_own, sums)
 
-    def scales(self) -> BlockValues:
-        return self.tier.map("scales", lambda row, column: self.problem.scale)
+    def store_scaled(self, number: int, sums: Sums, scale: Value) -> None:
+        is_one = scale.constant == 1
+        self.store(number, sums, None if is_one else self.tier.map("scales", lambda r, c: scale))
 
 
 def forward(tier: Tier) -> None:
@@ -294,7 +304,7 @@ def query_gradient(tier: Tier) -> None:
         tier.accumulate(sums, slopes, keys)
 
     work.walk(step)
-    work.store(0, sums, work.scales())
+    work.store_scaled(0, sums, tier.problem.scale)
 
 
 def key_value_gradients(tier: Tier) -> None:
@@ -340,7 +350,7 @@ def key_value_gradients(tier: Tier) -> None:
             is_damped = given.softcap is not None and 0 in sums
             work.walk(functools.partial(capped_step if is_damped else step, sums))
         for number, total in sums.items():
-            work.store(number, total, None if number else work.scales())
+            work.store_scaled(number, total, problem.dropout_gain if number else problem.scale)
 
 
 PASSES = {"forward": forward, "query": query_gradient, "key_value": key_value_gradients}

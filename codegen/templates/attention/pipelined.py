@@ -27,8 +27,8 @@ from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import round_up
 
-#: The most statistics that a query has in the backward passes.
-_STATISTICS = 3
+#: The most `StepInputs.numbers` that a column has.
+_NUMBERS = 4
 
 
 class Staging(NamedTuple):
@@ -75,7 +75,7 @@ def _fits(problem: Problem, tiling: Staging) -> bool:
     return (
         (limits.tall_reductions or tiling.height == unit.rows)
         and tiling.columns <= threads <= limits.max_workgroup_size
-        and 2 * _slab_length(problem, tiling, granule) + 8 * _STATISTICS * tiling.columns
+        and 2 * _slab_length(problem, tiling, granule) + 8 * _NUMBERS * tiling.columns
         <= limits.max_shared_bytes
         and limits.holds(pressure.on_matrix_units(problem, block) + loaded, threads)
     )
@@ -118,9 +118,9 @@ class PipelinedTier(ScoresInTiles):
         words = _slab_length(problem, tiling, granule) // 2
         self.slab = builder.shared("slab", dtypes.uint32, words, lanes=4)
         self.half_size = _step_length(problem, tiling, granule)
-        if problem.how.computes == "key_value":
-            count = 2 * _STATISTICS * self.columns
-            self.numbers = builder.shared("statistics", dtypes.float32, count)
+        if problem.how.computes == "key_value" or problem.given.factors is not None:
+            self.numbers = builder.shared("numbers", dtypes.uint32, 2 * _NUMBERS * self.columns)
+        self.number_dtypes: list[dtypes.DType] = []
         #: The half of the shared arrays that this step reads, and where each operand is in a half.
         self.half = builder.coerce(0)
         self.starts: dict[Node, int] = {}
@@ -157,7 +157,8 @@ class PipelinedTier(ScoresInTiles):
                 writers[lines.node] = self._fetch(lines, self.columns)
                 start += self.columns * _pitch(lines.depth, self.granule)
         column = builder.thread % self.columns
-        numbers = inputs.statistics(column)
+        numbers = inputs.numbers(column)
+        self.number_dtypes = [number.dtype for number in numbers]
 
         def write(half: Value) -> None:
             for node, writer in writers.items():
@@ -165,12 +166,13 @@ class PipelinedTier(ScoresInTiles):
             if numbers:
                 with builder.when(builder.thread < self.columns):
                     for at, number in enumerate(numbers):
-                        builder.store(self.numbers, self._number(half, at, column), number)
+                        word = number.bitcast(dtypes.uint32)
+                        builder.store(self.numbers, self._number(half, at, column), word)
 
         return write
 
     def _number(self, half: Value, at: int, column: Value) -> Value:
-        return (half * _STATISTICS + at) * self.columns + column
+        return (half * _NUMBERS + at) * self.columns + column
 
     def start_walk(self, walks: Value, first: Callable[[], StepInputs]) -> None:
         self.builder.barrier()
@@ -185,9 +187,11 @@ class PipelinedTier(ScoresInTiles):
         yield
         write(self.half ^ 1)
 
-    def prefetched_statistics(self, column: Value, count: int) -> list[Value]:
-        places = (self._number(self.half, at, column) for at in range(count))
-        return [self.builder.load(self.numbers, place) for place in places]
+    def prefetched_numbers(self, column: Value) -> list[Value]:
+        return [
+            self.builder.load(self.numbers, self._number(self.half, at, column)).bitcast(dtype)
+            for at, dtype in enumerate(self.number_dtypes)
+        ]
 
     def _from_slab(self, type: Tile, start: Value, depth: int, transposed: bool = False) -> Value:
         pitch = self.builder.coerce(_pitch(depth, self.granule))

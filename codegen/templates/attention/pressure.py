@@ -40,7 +40,7 @@ def _is_guarded(problem: Problem, block: Block) -> bool:
     """Whether its elements need masks or bounds checks, beside the causal one."""
     given, sizes, step = problem.given, problem.sizes, max(block.rows, block.columns)
     return (
-        any(node is not None for node in (given.mask, given.keep, given.offset))
+        any(node is not None for node in (given.mask, given.factors, given.offset))
         or problem.how.window is not None
         or any(problem.builder.ragged(count, step) for count in (sizes.queries, sizes.keys))
         or any(depth % block.granule for depth in (sizes.depth, sizes.value_depth))

@@ -65,6 +65,11 @@ class Problem:
         #: What a score is multiplied by before `exp`. Without a mask to add, it stays unscaled.
         self.unit = builder.literal(1, dtypes.float32) if given.additive else self.gain
         self.base_two = (self.unit * LOG2_E).named("base_two")
+        #: What dropout multiplies the sums of the kept weights by.
+        self.dropout_gain = builder.literal(1, dtypes.float32)
+        if given.threshold is not None and given.gain is not None:
+            self._threshold = self.evaluator.value(given.threshold, ()).named("threshold")
+            self.dropout_gain = self.evaluator.value(given.gain, ()).named("dropout_gain")
         if not given.has_offset_per_sequence:  # otherwise `launch` tells which to read
             self.visibility = Visibility(self.evaluator, self.how, given)
 
@@ -111,11 +116,20 @@ class Problem:
         """exp(score - peak). Subtracting first makes the greatest weight exactly 1 at any scale."""
         return rough_exp2((score - peak) * self.base_two)
 
-    def dropped(self, value: Value, *at: Index) -> Value:
-        """`value`, or 0 where dropout removes the element at (head, query, key)."""
-        if self.given.keep is None:
+    def factor(self, head: Index, position: Index, of_key: bool) -> Value:
+        """The random factor of a query or a key, for dropout."""
+        assert self.given.factors is not None
+        return self.element(self.given.factors, head, position + of_key * self.sizes.queries)
+
+    def if_kept(self, value: Value, factor: Value, other_factor: Value) -> Value:
+        """`value`, or 0 if dropout removes the weight of a query and a key with these factors."""
+        return self.builder.select(factor * other_factor > self._threshold, value, 0)
+
+    def dropped(self, value: Value, head: Index, query: Index, key: Index) -> Value:
+        """`value`, or 0 where dropout removes that weight."""
+        if self.given.factors is None:
             return value
-        return self.builder.select(self.element(self.given.keep, *at), value, 0)
+        return self.if_kept(value, self.factor(head, query, False), self.factor(head, key, True))
 
     def only_if(self, condition: Value | None, value: Value, otherwise: Operand) -> Value:
         return value if condition is None else self.builder.select(condition, value, otherwise)
@@ -123,8 +137,8 @@ class Problem:
     def normaliser(self, total: Value) -> Value:
         """What the forward pass multiplies its weighted sums by."""
         if self.how.pieces > 1:
-            return self.builder.literal(1, dtypes.float32)
-        return self.builder.select(total.equals(0), 1, 1 / total)
+            return self.dropout_gain
+        return self.builder.select(total.equals(0), 1, self.dropout_gain / total)
 
     def statistic(self, number: int, peak: Value, total: Value) -> Value:
         """A row's value in the forward pass's result `number`; see `ir.attention.result_types`."""

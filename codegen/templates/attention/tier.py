@@ -36,8 +36,8 @@ class StepInputs(NamedTuple):
     """What one step reads: rows of the operands that the workgroup loops over."""
 
     operands: list[Lines]
-    #: Loads the statistics of the query in one column. There are none if the columns are keys.
-    statistics: Callable[[Value], list[Value]]
+    #: Loads the 32-bit numbers of one column: a query's statistics, and then dropout's factor.
+    numbers: Callable[[Value], list[Value]]
 
 
 class Tier(abc.ABC):
@@ -70,8 +70,8 @@ class Tier(abc.ABC):
         """Surrounds step number `count`, for a tier to prefetch the `following` one."""
         yield
 
-    def prefetched_statistics(self, column: Value, count: int) -> list[Value] | None:
-        """This step's `StepInputs.statistics`, if they were read ahead."""
+    def prefetched_numbers(self, column: Value) -> list[Value] | None:
+        """This step's `StepInputs.numbers`, if they were read ahead."""
         return None
 
     @abc.abstractmethod

@@ -16,6 +16,8 @@ from lazyml.ops.arguments import broadcast_shapes, broadcasts_to
 from lazyml.ops.attention import attend
 from lazyml.ops.autocasting import for_product
 from lazyml.ops.conversion import TensorLike, as_tensor, cast, common_device, expand
+from lazyml.random import masks
+from lazyml.random.streams import Stream
 from lazyml.runtime.device import Device
 from lazyml.tensor.aliasing import reshaped
 from lazyml.tensor.building import scalar
@@ -78,11 +80,8 @@ def scaled_dot_product_attention(
         if window >= queries and "offset" not in operands:  # it hides nothing
             window = None
     if dropout_p:
-        square = (*operands["query"].shape[:3], key.shape[-2])
-        operands["keep"] = random.random(square, device=device) >= dropout_p
+        operands |= dropout_operands(operands, random.stream(device), dropout_p)
     output = attend(operands, bool(is_causal), window)
-    if 0 < dropout_p < 1:
-        output = output * (1 / (1 - dropout_p))
     return reshaped(cast(output, dtype), (*leading, queries, value.shape[-1]))
 
 
@@ -115,6 +114,16 @@ def attention_operands(
         mask = _mask(mask, (*leading, queries, keys), query.dtype)
         operands["mask"] = flat(mask, heads, (queries, keys))
     return operands, leading
+
+
+def dropout_operands(operands: dict[str, Tensor], stream: Stream, p: float) -> dict[str, Tensor]:
+    """The further operands of an attention node that drops weights with probability `p`."""
+    query, key = operands["query"], operands["key"]
+    return {
+        "factors": masks.factors(stream, (*query.shape[:3], key.shape[2])),
+        "threshold": scalar(masks.threshold(p), dtypes.uint32, query.device),
+        "gain": scalar(masks.gain(p), operands["scale"].dtype, query.device),
+    }
 
 
 def _check_operands(query: Tensor, key: Tensor, value: Tensor) -> None:

@@ -7,6 +7,7 @@ from lazyml.ir.views import Shape
 from lazyml.nn.functional.activation import finished
 from lazyml.nn.functional.operands import widened
 from lazyml.ops.conversion import TensorLike, as_tensor, cast
+from lazyml.random import masks
 from lazyml.tensor.tensor import Tensor
 
 
@@ -20,10 +21,8 @@ def _drop(x: Tensor, mask: Shape, p: float, training: bool, inplace: bool) -> Te
     if check_probability(p) == 0 or not training:
         return x
     wide, dtype = widened(x)
-    kept = random.bits(mask, x.device) >= min(round(p * 2**32), 2**32 - 1)
-    return finished(
-        x, cast(ops.where(kept, wide * (1 / (1 - p) if p < 1 else 0), 0), dtype), inplace
-    )
+    kept = masks.kept(random.stream(x.device), mask, p)
+    return finished(x, cast(ops.where(kept, wide * masks.gain(p), 0), dtype), inplace)
 
 
 def dropout(

@@ -115,8 +115,18 @@ class _Dense:
         return scores
 
     def _dropped(self, square: Node) -> Node:
-        keep = self.given.keep
-        return square if keep is None else elementwise("where", keep, square, self.zero)
+        factors, threshold, queries = self.given.factors, self.given.threshold, self.sizes.queries
+        if factors is None or threshold is None:
+            return square
+        factors = build.reshape(factors, (*self.square[:2], 1, factors.shape[2]))
+        of_queries = build.swap_axes(build.narrow(factors, 3, 0, queries), 2, 3)
+        of_keys = build.narrow(factors, 3, queries, self.sizes.keys)
+        kept = elementwise("less", threshold, elementwise("multiply", of_queries, of_keys))
+        return elementwise("where", kept, square, self.zero)
+
+    def _with_gain(self, sums: Node) -> Node:
+        """Dropout's gain applies after a product, since a narrow weight might not hold it."""
+        return sums if self.given.gain is None else elementwise("multiply", sums, self.given.gain)
 
     def _by_row(self, name: str, square: Node, rows: Node | None) -> Node:
         if rows is None:
@@ -127,7 +137,7 @@ class _Dense:
         scores = self._scores(self._products())
         peak = floored(build.reduce(scores, "maximum", [3]))
         weights = elementwise("exp", elementwise("subtract", scores, peak))
-        sums = self._by_query(self._dropped(weights), self.value)
+        sums = self._with_gain(self._by_query(self._dropped(weights), self.value))
         output, *rows = normalised(sums, peak, build.reduce(weights, "add", [3]))
         return [build.swap_axes(output, 1, 2), *(build.reshape(r, self.square[:3]) for r in rows)]
 
@@ -138,7 +148,8 @@ class _Dense:
         shifted = self._by_row("subtract", self._scores(products), given.log_total)
         weights = elementwise("exp", self._by_row("subtract", shifted, given.log_total_error))
         pull = self._dropped(self._by_query(given.upstream, build.swap_axes(self.value, 2, 3)))
-        slopes = elementwise("multiply", weights, self._by_row("subtract", pull, given.delta))
+        pull = self._by_row("subtract", self._with_gain(pull), given.delta)
+        slopes = elementwise("multiply", weights, pull)
         if self.how.computes == "mask":
             return [slopes]
         if given.softcap is not None:
@@ -149,6 +160,6 @@ class _Dense:
         else:
             results = [
                 elementwise("multiply", self._by_key(slopes, given.query), given.scale),
-                self._by_key(self._dropped(weights), given.upstream),
+                self._with_gain(self._by_key(self._dropped(weights), given.upstream)),
             ]
         return [build.swap_axes(result, 1, 2) for result in results]

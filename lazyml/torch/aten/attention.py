@@ -17,9 +17,11 @@ import torch
 from lazyml import ops
 from lazyml.autograd.transforms import vjp
 from lazyml.ir import dtypes
-from lazyml.nn.functional.attention import attention_operands
+from lazyml.nn.functional.attention import attention_operands, dropout_operands
 from lazyml.ops.attention import backward_pass, forward_pass
 from lazyml.ops.conversion import cast
+from lazyml.random import masks
+from lazyml.random.streams import Stream
 from lazyml.tensor.tensor import Tensor
 from lazyml.torch import private
 from lazyml.torch.aten.defining import define, is_transformed, overrides
@@ -27,7 +29,7 @@ from lazyml.torch.generators import Keyed
 
 _ROLES = ("query", "key", "value", "mask")
 _OPERANDS = (
-    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? keep, "
+    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, "
     "float dropout, bool causal, float? scale, bool grouped"
 )
 
@@ -39,22 +41,18 @@ class _Call(NamedTuple):
     key: Any
     value: Any
     mask: Any
-    #: The weights that dropout leaves, in the shape of the scores.
-    keep: Any
+    #: Both passes draw dropout's mask from this, so that the mask need not be saved.
+    seed: Any
     dropout: float
     causal: bool
     scale: float | None
     grouped: bool
 
-    @property
-    def gain(self) -> float:
-        return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
-
     def operands(self) -> tuple[dict[str, Tensor], tuple[int, ...]]:
         """Those of our node, and the output's axes up to its heads."""
         operands, leading = attention_operands(*self[:4], self.scale, self.grouped)
-        if self.keep is not None:
-            operands["keep"] = self.keep.reshape(*operands["query"].shape[:3], self.key.shape[-2])
+        if self.seed is not None:
+            operands |= dropout_operands(operands, _stream(self.seed), self.dropout)
         return operands, leading
 
 
@@ -116,8 +114,6 @@ def _forward(*arguments: Any) -> list[Tensor]:
     call, saves = _Call(*arguments[:-1]), arguments[-1]
     operands, leading = call.operands()
     results = forward_pass(operands, call.causal)
-    if call.dropout:
-        results[0] = results[0] * call.gain
     return [x.reshape(*leading, *x.shape[2:]) for x in (results if saves else results[:1])]
 
 
@@ -134,15 +130,17 @@ def _backward(gradient: Tensor, results: list[Tensor], needs: Any, *arguments: A
         x.reshape(*operands["query"].shape[:2], *x.shape[len(leading) :])
         for x in (gradient, *results)
     )
-    if call.dropout:
-        gradient, results[0] = gradient * call.gain, results[0] * (1 - call.dropout)
     found = backward_pass(operands, call.causal, results, gradient, set(roles))
     _, pull_back = vjp(prepared, *(getattr(call, role) for role in roles))
     return [x.detach() for x in pull_back([found[role] for role in roles])]
 
 
+def _stream(seed: Tensor) -> Stream:
+    return Keyed(*ops.unstack(cast(seed, dtypes.uint32))).stream
+
+
 def _kept(seed: Tensor, shape: Sequence[int], dropout: float) -> Tensor:
-    return Keyed(*ops.unstack(cast(seed, dtypes.uint32))).random(tuple(shape)) >= dropout
+    return masks.factored(_stream(seed), tuple(shape), dropout)
 
 
 _attention = define(f"attention({_OPERANDS}, bool saves) -> Tensor[]", _forward_on_meta, _forward)
@@ -157,15 +155,6 @@ _attention_keep = define(
 
 
 # Autograd
-
-
-def _with_keep(query: Any, key: Any, value: Any, mask: Any, seed: Any, *options: Any) -> _Call:
-    """Both passes draw what dropout leaves from the seed, so that it need not be saved."""
-    call = _Call(query, key, value, mask, None, *options)
-    if seed is None:
-        return call
-    scores = (*_leading_axes(query, key, value, call.grouped), query.shape[-2], key.shape[-2])
-    return call._replace(keep=_attention_keep(seed, scores, call.dropout))
 
 
 def _spelt_out(call: _Call) -> torch.Tensor:
@@ -185,15 +174,17 @@ def _spelt_out(call: _Call) -> torch.Tensor:
         )
     is_blind = (scores == -math.inf).all(-1, keepdim=True)
     weights = scores.masked_fill(is_blind, 0).softmax(-1).masked_fill(is_blind, 0)
-    if call.keep is not None:
-        weights = weights * call.keep * call.gain
+    if call.seed is not None:
+        shape = (*_leading_axes(*call[:3], call.grouped), *scores.shape[-2:])
+        kept = _attention_keep(call.seed, shape, call.dropout)
+        weights = weights * kept * masks.gain(call.dropout)
     return (weights @ value).to(call.query.dtype)  # type: ignore[no-any-return]
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *arguments: Any) -> torch.Tensor:
-        results = _attention(*_with_keep(*arguments), True)
+        results = _attention(*arguments, True)
         context.save_for_backward(*arguments[:5], *results)
         context.options = arguments[5:]
         return results[0]  # type: ignore[no-any-return]
@@ -201,7 +192,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
         saved, needs = context.saved_tensors, context.needs_input_grad
-        call = _with_keep(*saved[:5], *context.options)
+        call = _Call(*saved[:5], *context.options)
         is_tracked = torch.is_grad_enabled()
         if is_tracked or private.is_batched_gradient(gradient) or is_transformed((gradient,)):
             # A view for each role keeps their gradients apart, if one tensor has several.
@@ -242,7 +233,7 @@ def scaled_dot_product_attention(
     arguments = query, key, value, attn_mask, seed, dropout_p, is_causal, scale, enable_gqa
     operands = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     if is_transformed(operands):
-        return _spelt_out(_with_keep(*arguments))
+        return _spelt_out(_Call(*arguments))
     if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
         return _Attention.apply(*arguments)  # type: ignore[no-any-return,no-untyped-call]
-    return _attention(*(arguments if seed is None else _with_keep(*arguments)), False)[0]  # type: ignore[no-any-return]
+    return _attention(*arguments, False)[0]  # type: ignore[no-any-return]

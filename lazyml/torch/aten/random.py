@@ -12,6 +12,7 @@ from lazyml.ir.dtypes import DType
 from lazyml.ir.views import Shape
 from lazyml.ops.complex_numbers import from_pairs
 from lazyml.ops.conversion import cast
+from lazyml.random import masks
 from lazyml.random.counts import binomial_counts, poisson_counts
 from lazyml.random.draws import Draw, float_dtype
 from lazyml.random.generator import Generator
@@ -124,9 +125,8 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
         return x, ops.ones_like(x, dtypes.bool)
     if p == 1:
         return ops.zeros_like(x), ops.zeros_like(x, dtypes.bool)
-    bits = _draw(Keyed(*new_key(None, x.device)), x.shape).bits()
-    kept = bits >= min(round(p * 2**32), 2**32 - 1)
-    return native_dropout_backward(x, kept, 1 / (1 - p)), kept
+    kept = masks.kept(Keyed(*new_key(None, x.device)).stream, x.shape, p)
+    return native_dropout_backward(x, kept, masks.gain(p)), kept
 
 
 @lowers("native_dropout_backward")
