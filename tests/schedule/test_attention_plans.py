@@ -57,7 +57,7 @@ def test_decoding_costs_what_the_window_does_however_long_the_cache(large_gpu):
     assert costs(32768, window=4096) == costs(4096)
 
 
-@pytest.mark.parametrize("options", [{}, {"window": 4096, "softcap": 50.0}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"window": 4096, "softcap": 50.0}, {"dropout_p": 0.1}], ids=str)
 def test_memory_grows_linearly_with_length(large_gpu, options):
     short, long = (sum(_training_plan(n, **options).plan.allocations) for n in (8192, 32768))
     assert long <= 4 * short
@@ -96,7 +96,7 @@ def test_prompts_of_many_lengths_share_their_kernels(tier):
 def test_gradients_are_right_with_sizes_as_arguments(tier):
     with on_tier(tier, lm.float16):
         for length in (9, 10, 11, 13, 64, 150):
-            check(Case(length, length + 5, 8, key_heads=1, causal=True), lm.float16)
+            check(Case(length, length + 5, 8, key_heads=1, causal=True, dropout=0.2), lm.float16)
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ class Case:
     #: "bool", "padding", "additive", or "huge": finite, and on one row large enough to absorb all.
     mask: str | None = None
     scale: float | None = None
+    dropout: float = 0.0
 
     def __str__(self):
         defaults = vars(Case(0, 0))
@@ -105,19 +106,37 @@ def reference(case, query, key, value, bias):
         )
 
 
+def kept(case):
+    """Dropout's mask for the first draw after `lm.random.seed(0)`, from the host's bits."""
+    lm.random.seed(0)
+    shape = case.batch, case.heads, case.queries + case.keys
+    factors = lm.random.stream(lm.get_device("numpy")).bits(shape).numpy() | np.uint32(1)
+    products = factors[..., : case.queries, None] * factors[..., None, case.queries :]
+    return products / 2**32 > case.dropout
+
+
+def dropping(case, query, key, value, bias):
+    """The same with dropout. With the identity for values, attention gives its weights."""
+    identity = torch.eye(case.keys, dtype=key.dtype).expand(*key.shape[:3], -1)
+    weights = reference(case, query, key, identity, bias) * torch.tensor(kept(case))
+    return weights @ value.repeat_interleave(case.heads // key.shape[1], 1) / (1 - case.dropout)
+
+
 def expected(case, inputs, mask):
     """The output and the three gradients."""
     *operands, upstream = map(torch.tensor, inputs)
     bias = np.zeros((case.queries, case.keys))
     if mask is not None:
         bias = bias + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
-    output = reference(case, *(x.requires_grad_() for x in operands), torch.tensor(bias))
+    oracle = dropping if case.dropout else reference
+    output = oracle(case, *(x.requires_grad_() for x in operands), torch.tensor(bias))
     return [x.detach().numpy() for x in (output, *torch.autograd.grad(output, operands, upstream))]
 
 
 def attend(case, *operands):
     return F.scaled_dot_product_attention(
         *operands,
+        dropout_p=case.dropout,
         is_causal=case.causal,
         scale=case.scale,
         enable_gqa=True,
@@ -132,6 +151,7 @@ def computed(case, inputs, mask, dtype, gradients=True):
     query, key, value, upstream = inputs
     key, value = (np.where(visible(case).any(2)[..., None], x, np.nan) for x in (key, value))
     operands = [lm.asarray(x, dtype, requires_grad=gradients) for x in (query, key, value)]
+    lm.random.seed(0)
     output = attend(case, *operands, mask)
     if not gradients:
         return [output]

@@ -247,6 +247,7 @@ def _workloads() -> Iterator[tuple[str, Workload]]:
     capped = {"window": 200, "softcap": 5.0}
     yield case("attention-window-256", _attention, half, 256, query_offset=40, **capped)
     yield case("attention-gradient-window-64", _attention, half, 64, gradients=True, **capped)
+    yield case("attention-gradient-dropout-64", _attention, half, 64, gradients=True, dropout_p=0.1)
     yield case("decode-window-256", _decode_batch, half, 256, window=1024, softcap=5.0)
 
     for dtype in common:

@@ -17,7 +17,7 @@ from tests.support.devices import variant
 
 QUICK = [
     Case(37, 50, 24, batch=2, heads=4, key_heads=2, causal=True, offset=2),
-    Case(32, 32, value_depth=8, mask="huge"),
+    Case(32, 32, value_depth=8, mask="huge", key_heads=1, dropout=0.3),
 ]
 MORE = [
     Case(64, 64, causal=True),
@@ -26,6 +26,7 @@ MORE = [
     Case(20, 33, causal=True, offset=-9, mask="additive", key_heads=1),
     Case(8, 1100, heads=1, causal=True, offset=1000),
     Case(1100, 6, heads=2, key_heads=1),
+    Case(21, 1100, batch=2, heads=1, causal=True, offset=(1079, 4), softcap=2.0, dropout=0.5),
 ]
 #: Sizes that reach the tilings, the unrolled loops and the pieces of a real GPU.
 LARGE = [
@@ -36,6 +37,8 @@ LARGE = [
     Case(700, 130, 64, heads=4, key_heads=1, causal=True, mask="padding"),
     Case(1024, 1024, 64, batch=3, heads=8, causal=True),
     Case(128, 128, 64, batch=24, heads=12),
+    Case(512, 512, 64, batch=12, heads=12, dropout=0.1),
+    Case(333, 333, 128, heads=4, key_heads=2, causal=True, dropout=0.2),
     Case(700, 900, 256, batch=2, causal=True, offset=(200, 3), window=300, softcap=3.0),
     Case(1024, 1024, 64, batch=3, heads=8, causal=True, window=256),
 ]
@@ -46,6 +49,7 @@ DECODING = [
     Case(1, 2100, 256, heads=1, causal=True, offset=3),
     Case(1, 40, 128, heads=8, key_heads=2, batch=70, mask="padding"),
     Case(4, 1, 1, mask="bool"),
+    Case(3, 3000, 32, heads=4, key_heads=2, dropout=0.4),
     Case(2, 300, 256, batch=3, key_heads=1, causal=True, offset=(0, 70, 298), window=50, softcap=2),
 ]
 

@@ -105,24 +105,6 @@ def test_gradients_can_be_differentiated_again(rng):
     assert_close(second, torch.autograd.grad((first**2).sum(), q)[0].numpy())
 
 
-@pytest.mark.parametrize("queries", [2, 24])
-def test_dropout_drops_the_same_weights_in_both_directions(device, queries, rng):
-    # With the identity for values, the output shows the weights.
-    arrays = [rng.standard_normal((4, queries, 8)), rng.standard_normal((4, 24, 8))]
-    ours, theirs = _leaves([*arrays, np.tile(np.eye(24), (4, 1, 1))])
-    lm.random.seed(0)
-    output = attention(*ours, dropout_p=0.25)
-    kept = output.numpy() != 0
-    assert abs(kept.mean() - 0.75) < 0.1
-    weights = torch.softmax(theirs[0] @ theirs[1].mT / 8**0.5, -1) * torch.tensor(kept) / 0.75
-    _assert_same(output, weights @ theirs[2], ours, theirs)
-
-
-def test_dropping_everything_gives_zeros():
-    x = lm.ones((3, 4))
-    np.testing.assert_array_equal(attention(x, x, x, dropout_p=1.0).numpy(), np.zeros((3, 4)))
-
-
 @pytest.mark.parametrize("queries", [2, 6])
 def test_large_scores_do_not_overflow_and_nan_stays_in_its_row(device, queries):
     query = np.full((queries, 1), 3e7, np.float32)
