@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any
 if os.path.isfile(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.join(__path__[0], os.pardir))
 
+from lazyml import edition  # noqa: F401  # before the files that it looks at are read
+
+# isort: split
 from lazyml import autograd, fft, linalg, numerics, old_pickles, ops, random
 from lazyml.ambient import enable_grad, is_grad_enabled, no_grad
 from lazyml.autograd.checking import gradcheck

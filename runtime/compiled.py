@@ -16,7 +16,7 @@ import functools
 import os
 import time
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -26,11 +26,11 @@ from lazyml.codegen.kernel_ir.program import Program
 from lazyml.codegen.lowering import lower
 from lazyml.errors import CompileError, DeviceLimitError
 from lazyml.ir.capabilities import Capabilities
-from lazyml.runtime import settings
+from lazyml.runtime import settings, stored
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device, DeviceInfo, Executable
 from lazyml.runtime.diagnostics import compile_error
-from lazyml.runtime.dispatch import Dispatch
+from lazyml.runtime.dispatch import Dispatch, Source
 from lazyml.runtime.host_steps import on_host
 from lazyml.runtime.lru import LruCache
 from lazyml.runtime.progress import with_progress
@@ -50,6 +50,8 @@ _HOT_SECONDS = 0.01
 T = TypeVar("T")
 #: Pairs of positions among a kernel's buffers: an input, and an output that is the same bytes.
 Aliases = tuple[tuple[int, int], ...]
+#: A kernel's signature and aliases.
+Key = tuple[Hashable, Aliases]
 
 
 class CompiledDevice(Device):
@@ -57,6 +59,8 @@ class CompiledDevice(Device):
 
     #: Names the driver's version, for which tuning results hold.
     driver: Hashable = None
+    #: What `lower`, `print` and `needs` depend on besides the model, driver and capabilities.
+    dialect: Hashable = None
     #: Whether `spills` knows.
     reports_spills = False
     #: The bytes and the operations of a second, to within a factor of ten.
@@ -77,8 +81,12 @@ class CompiledDevice(Device):
     def print(self, program: Program) -> str:
         """The source text of a program, in this back end's language."""
 
+    def needs(self, program: Program) -> Any:
+        """What `compile` must know besides the text. It is plain data, which is kept on disk."""
+        return None
+
     @abc.abstractmethod
-    def compile(self, source: str, program: Program) -> Any:
+    def compile(self, source: str, needs: Any) -> Any:
         """Build a kernel. Several threads call this at once."""
 
     @abc.abstractmethod
@@ -150,6 +158,12 @@ class CompiledDevice(Device):
         """The source text of a generated or a custom program."""
         return program.source if isinstance(program, CustomProgram) else self.print(program)
 
+    def _printed(self, program: Program) -> Source:
+        sizes = tuple(size for _, size in program.sizes)
+        custom = program if isinstance(program, CustomProgram) else None
+        launch = program.extents, program.checks_indices, sizes
+        return Source(program.name, self.text_of(program), self.needs(program), *launch, custom)
+
     def _prepare(self, plan: Plan, specialise: bool) -> Executable:
         keys = [(step.kernel.signature, self.aliases(step)) for step in plan.steps]
         kernels = {key: step.kernel for key, step in zip(keys, plan.steps, strict=True)}
@@ -160,13 +174,7 @@ class CompiledDevice(Device):
         generic = set(new) if seen >= _EXACT_SIZES and not specialise else set()
         if new and settings.level("TUNE"):
             self.tuner.tune(new[key] for key in new if key not in generic)
-        programs = {key: self.lower(new[key], key in generic, key[1]) for key in new}
-        for key, built in self.build(programs).items():
-            if isinstance(built, CompileError):
-                built = self._substitute(new[key], key in generic, key[1], built)
-            elif self.spills(built) > TOLERATED and not is_custom(new[key]):
-                built = self._shrink(new[key], key in generic, programs[key], built)
-            dispatches[key] = built
+        dispatches.update(self._build_kernels(new, generic))
         for key in new.keys() - generic:
             self._exact.put(key, dispatches[key])
         self._sightings.put(family, seen + bool(new))
@@ -176,6 +184,38 @@ class CompiledDevice(Device):
             seconds = sum(self.rough_seconds(kernels[key]) for key in keys if key in generic)
             executable.specialise_after = max(2, min(_HOT_RUNS, int(_HOT_SECONDS / seconds)))
         return executable
+
+    def _build_kernels(self, kernels: dict[Key, Kernel], generic: set[Key]) -> dict[Key, Dispatch]:
+        """Build kernels from stored sources, or else lower them and store those that serve."""
+        lowered: dict[Key, tuple[Source, stored.Entry | None]] = {}
+
+        def source_of(key: Key) -> Source:
+            entry = None if key in generic else self._entry(kernels[key], key[1])
+            if entry and (found := entry.read()):
+                return Source(*found)
+            lowered[key] = self._printed(self.lower(kernels[key], key in generic, key[1])), entry
+            return lowered[key][0]
+
+        dispatches = {}
+        for key, built in self._build(kernels, source_of).items():
+            if isinstance(built, CompileError):
+                built = self._substitute(kernels[key], key in generic, key[1], built)
+            elif key in lowered:
+                first, (source, entry) = built, lowered[key]
+                if self.spills(built) > TOLERATED and not source.custom:
+                    built = self._shrink(kernels[key], key in generic, source.text, built)
+                if entry and built is first:
+                    entry.write(tuple(source))
+            dispatches[key] = built
+        return dispatches
+
+    def _entry(self, kernel: Kernel, aliases: Aliases) -> stored.Entry | None:
+        """Where the source for a kernel's exact sizes is stored, under all that decides it."""
+        if is_custom(kernel) or self._substitutes.get(kernel.signature):
+            return None
+        device = self.info.backend, self.info.model, self.driver, self.dialect
+        choices = aliases, self.tuner.winner(kernel)
+        return stored.entry("sources", kernel, self.capabilities, device, choices)
 
     def rough_seconds(self, kernel: Kernel) -> float:
         bandwidth, speed = self.rough_rates
@@ -196,11 +236,11 @@ class CompiledDevice(Device):
                 return built
         raise error
 
-    def _shrink(self, kernel: Kernel, generic: bool, program: Program, built: Dispatch) -> Dispatch:
-        """Build a smaller variant of a kernel that spills, unless `program` was a choice itself."""
+    def _shrink(self, kernel: Kernel, generic: bool, text: str, built: Dispatch) -> Dispatch:
+        """Build a smaller variant of a kernel that spills, unless `text` was a choice itself."""
         source = self.print(lower(kernel, self.capabilities, generic))
         is_tuned = not generic and self.tuner.chooser(kernel) is not take_default
-        if is_tuned or source != self.print(program) or self._smaller.budget(source) == 0:
+        if is_tuned or source != text or self._smaller.budget(source) == 0:
             return built
         smaller = self._smaller.replace(
             source,
@@ -214,42 +254,49 @@ class CompiledDevice(Device):
         return smaller
 
     def build(self, programs: dict[T, Program]) -> dict[T, Dispatch | CompileError]:
-        """Compile programs, in parallel since drivers are slow. Errors are returned."""
-        sources = [self.text_of(program) for program in programs.values()]
-        binaries = {source: self._binaries.get(source) for source in sources}
-        missing = {s: p for s, p in zip(sources, programs.values(), strict=True) if not binaries[s]}
-        if len(missing) > 1:
-            with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as pool:
-                started = pool.map(self._timed_compile, missing, missing.values())
-                built = list(with_progress(started, len(missing), "compiling kernels"))
-        else:
-            built = list(map(self._timed_compile, missing, missing.values()))
-        for source, binary in zip(missing, built, strict=True):
-            binaries[source] = binary
-            if not isinstance(binary, CompileError):
-                self._binaries.put(source, binary)
-                totals.kernels_compiled += 1
-        return {
-            key: _dispatch(binaries[source], program)
-            for (key, program), source in zip(programs.items(), sources, strict=True)
-        }
+        """Compile programs. Errors are returned."""
+        return self._build(programs, lambda key: self._printed(programs[key]))
 
-    def _timed_compile(self, source: str, program: Program) -> Any:
+    def _build(
+        self, keys: Collection[T], source_of: Callable[[T], Source]
+    ) -> dict[T, Dispatch | CompileError]:
+        """Drivers are slow, so each source goes to a thread while the next is being made."""
+        sources: dict[T, Source] = {}
+        binaries: dict[str, Any] = {}
+        started: dict[str, Callable[[], Any]] = {}
+        pool = ThreadPoolExecutor(os.cpu_count() or 1) if len(keys) > 1 else None
+        try:
+            for key in keys:
+                sources[key] = source = source_of(key)
+                if binary := self._binaries.get(source.text):
+                    binaries[source.text] = binary
+                elif source.text not in started:
+                    compile = functools.partial(self._timed_compile, source)
+                    started[source.text] = pool.submit(compile).result if pool else compile
+            for text in with_progress(started, len(started), "compiling kernels"):
+                binaries[text] = started[text]()
+        finally:
+            if pool:
+                pool.shutdown(cancel_futures=True)
+        for text in started:
+            if not isinstance(binaries[text], CompileError):
+                self._binaries.put(text, binaries[text])
+                totals.kernels_compiled += 1
+        return {key: _dispatch(binaries[source.text], source) for key, source in sources.items()}
+
+    def _timed_compile(self, source: Source) -> Any:
         """Compile one source. Returns the binary, or the CompileError."""
-        settings.debug(3, f"source of {program.name}\n{source}")
+        settings.debug(3, f"source of {source.name}\n{source.text}")
         start = time.perf_counter()
         try:
-            binary = self.compile(source, program)
+            binary = self.compile(source.text, source.needs)
         except CompileError as error:
-            return compile_error(program, str(self), str(error))
-        settings.debug(
-            1, f"compiled {program.name} in {(time.perf_counter() - start) * 1e3:.0f} ms"
-        )
+            return compile_error(source.name, source.custom, str(self), str(error))
+        settings.debug(1, f"compiled {source.name} in {(time.perf_counter() - start) * 1e3:.0f} ms")
         return binary
 
 
-def _dispatch(binary: Any, program: Program) -> Dispatch | CompileError:
+def _dispatch(binary: Any, source: Source) -> Dispatch | CompileError:
     if isinstance(binary, CompileError):
         return binary
-    sizes = tuple(size for _, size in program.sizes)
-    return Dispatch(binary, program.extents, program.checks_indices, sizes)
+    return Dispatch(binary, source.extents, source.checks_indices, source.sizes)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from lazyml.codegen.custom.interface import USER_FILE, CustomProgram
-from lazyml.codegen.kernel_ir.program import Program
 from lazyml.errors import CompileError
 
 #: How clang and NVRTC, glslang, and naga name a line of the user's text.
@@ -13,11 +12,11 @@ _PLACE = re.compile(rf"{USER_FILE}[:(](\d+)|^(?:ERROR: )?1:(\d+):|\bwgsl:(\d+):"
 _MOST_LINES = 5
 
 
-def compile_error(program: Program, device: str, log: str) -> CompileError:
-    """The error for a failed build. For a custom kernel, it quotes the lines at fault."""
-    if not isinstance(program, CustomProgram):
+def compile_error(name: str, program: CustomProgram | None, device: str, log: str) -> CompileError:
+    """The error for a failed build. For a custom `program`, it quotes the lines at fault."""
+    if program is None:
         return CompileError(
-            f"kernel {program.name} did not compile; LAZYML_DEBUG=3 shows its source.\n{log}"
+            f"kernel {name} did not compile; LAZYML_DEBUG=3 shows its source.\n{log}"
         )
     lines = program.written.split("\n")
     errors = "\n".join(line for line in log.splitlines() if "warning" not in line.lower())
@@ -29,7 +28,7 @@ def compile_error(program: Program, device: str, log: str) -> CompileError:
     return CompileError(
         "\n".join(
             [
-                f"kernel {program.name} did not compile for {device}:",
+                f"kernel {name} did not compile for {device}:",
                 *quoted[:_MOST_LINES],
                 log.strip(),
             ]

@@ -1,4 +1,4 @@
-"""A cache of compiled kernels on disk. A missing or damaged entry is a miss, never an error.
+"""A cache of plans and kernels on disk. A missing or damaged entry is a miss, never an error.
 
 A write that fails is ignored. An entry appears whole or not at all, and may vanish at any time, so
 processes can share a folder.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
 import time
 from pathlib import Path
 
@@ -39,13 +38,18 @@ def _path(kind: str, key: tuple[object, ...]) -> Path:
     return folder() / kind / (hashlib.sha256(repr(key).encode()).hexdigest() + _ENTRY)
 
 
+def _digest(path: Path, data: bytes) -> bytes:
+    """It covers the name, so that an entry is worth nothing in the place of another."""
+    return hashlib.sha256(path.name.encode() + data).digest()
+
+
 def read(kind: str, *key: object) -> bytes | None:
     """The entry for `key` in the subfolder `kind`, or None."""
     path = _path(kind, key)
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if hashlib.sha256(data).digest() == digest:
+        if _digest(path, data) == digest:
             with contextlib.suppress(OSError):
                 os.utime(path)  # what was used longest ago is deleted first
             return data
@@ -54,8 +58,10 @@ def read(kind: str, *key: object) -> bytes | None:
 
 def write(data: bytes, kind: str, *key: object) -> None:
     """Store an entry, and now and then delete old ones to stay within the size bound."""
+    import tempfile
+
     path, bound = _path(kind, key), size_bound()
-    stored = hashlib.sha256(data).digest() + data
+    stored = _digest(path, data) + data
     if len(stored) > bound // 4:
         return
     with contextlib.suppress(OSError):

@@ -1,8 +1,27 @@
-"""A compiled kernel with its launch size, as the back ends receive it."""
+"""A kernel with its launch size: as source text, and compiled, as the back ends receive it."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
+
+from lazyml.codegen.custom import CustomProgram
+
+#: The workgroups, and the threads of each, in three dimensions.
+Extents = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class Source(NamedTuple):
+    """All that is used of a program once it has been printed."""
+
+    name: str
+    text: str
+    #: What `CompiledDevice.needs` returned.
+    needs: Any
+    extents: Extents
+    checks_indices: bool
+    sizes: tuple[int, ...]
+    #: For a user's kernel, whose errors quote the text as it was written.
+    custom: CustomProgram | None = None
 
 
 class Dispatch(NamedTuple):
@@ -14,7 +33,6 @@ class Dispatch(NamedTuple):
 
     #: What `CompiledDevice.compile` returned.
     binary: Any
-    #: The workgroups, and the threads of each, in three dimensions.
-    extents: tuple[tuple[int, ...], tuple[int, ...]]
+    extents: Extents
     checks_indices: bool
     sizes: tuple[int, ...]

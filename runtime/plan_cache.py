@@ -1,7 +1,8 @@
 """The cache of plans, keyed by the structure of their graphs.
 
-A graph is looked up twice: by its own key, and then by a key that ignores which plain numbers are
-held, since that makes no difference to the plan but takes longer to work out.
+A graph is looked up twice: by its own key, and then by a key that ignores the holders that make no
+difference to the plan, which takes longer to work out. A large graph that is new to this process
+may still have a plan on disk: see `stored.py`.
 """
 
 from __future__ import annotations
@@ -11,8 +12,8 @@ import dataclasses
 from collections.abc import Hashable
 
 from lazyml.ir.collector import collector_paused
-from lazyml.ir.node import Op, source_line
-from lazyml.runtime import settings
+from lazyml.ir.node import source_line
+from lazyml.runtime import settings, stored
 from lazyml.runtime.device import Device
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.launcher import Launcher
@@ -20,20 +21,20 @@ from lazyml.runtime.lru import LruCache
 from lazyml.runtime.timing import listeners
 from lazyml.schedule.plan import Plan
 from lazyml.schedule.reports.attribution import Origins
+from lazyml.schedule.retention import plainly_held
 from lazyml.schedule.scheduler import make_plan
 from lazyml.schedule.snapshot import Snapshot
 
 #: The cache's bounds, in plans and in their graphs' nodes.
 _MAX_PLANS = 512
 _MAX_NODES = 400_000
-_NUMBERS = (Op.SCALAR, Op.CONSTANT, Op.IOTA)
 
 _has_check = settings.watcher("CHECK")
 
 
 @dataclasses.dataclass(eq=False)
 class _Entry:
-    #: The key in which no plain number counts as held.
+    #: The key with only the holders that matter.
     key: Hashable
     #: The own key of the latest graph that used this plan.
     latest_key: Hashable
@@ -71,9 +72,8 @@ class _PlanCache:
         if entry := self._entries.get(key):
             self._recent.touch(entry)
             return entry
-        pairs = zip(snapshot.nodes, snapshot.held, strict=True)
-        held = tuple(is_held and node.op not in _NUMBERS for node, is_held in pairs)
-        plain = _key(snapshot._replace(held=held), device)
+        snapshot = plainly_held(snapshot)
+        plain = _key(snapshot, device)
         if entry := self._entries.get(plain):
             with Uninterrupted():
                 if entry.key is not entry.latest_key:
@@ -83,11 +83,11 @@ class _PlanCache:
             return entry
         with collector_paused():
             origins = Origins(snapshot.nodes)
-            plan = make_plan(snapshot, device.capabilities)
+            plan = stored.plan_for(snapshot, device.capabilities, make_plan)
             launcher = Launcher(plan, device, scalars=plan.scalar_values(snapshot.nodes))
         entry = _Entry(plain, plain if key == plain else key, launcher, plan, origins)
         with Uninterrupted():  # a Ctrl-C would be swallowed by the finalisers of evicted plans
-            self._add(entry, len(held))
+            self._add(entry, len(snapshot.nodes))
         return entry
 
     def _add(self, entry: _Entry, nodes: int) -> None:

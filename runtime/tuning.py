@@ -62,10 +62,13 @@ class Tuner:
     def _stored(self) -> dict[str, str]:
         return dict(json.loads(disk_cache.read(*self._key) or "{}"))
 
+    def winner(self, kernel: Kernel) -> str | None:
+        """The name of the kernel's fastest variant, if that is known."""
+        return self._winners.get(_bucket(kernel)) if self._winners else None
+
     def chooser(self, kernel: Kernel) -> Chooser:
         """A chooser that picks the kernel's stored winner, or else the default variant."""
-        winner = self._winners.get(_bucket(kernel)) if self._winners else None
-        return named(winner) if winner else take_default
+        return named(winner) if (winner := self.winner(kernel)) else take_default
 
     def tune(self, kernels: Iterable[Kernel]) -> None:
         """Find a winner for each of the kernels that has none."""

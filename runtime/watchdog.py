@@ -5,6 +5,8 @@ The rates are well below what devices of each kind reach, so the estimates err t
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from lazyml.ir import dtypes
 from lazyml.runtime.device import Device
 from lazyml.schedule.kernel import Kernel
@@ -35,8 +37,10 @@ def estimated_seconds(kernel: Kernel, device: Device) -> float:
 def submissions(plan: Plan, device: Device) -> list[range]:
     """The steps of each submission. There is always one, and a kernel is never divided."""
     starts, seconds = [0], 0.0
+    known: dict[Hashable, float] = {}
     for number, step in enumerate(plan.steps if device.info.kind != "software" else ()):
-        own = estimated_seconds(step.kernel, device)
+        if (own := known.get(step.kernel.signature)) is None:
+            own = known[step.kernel.signature] = estimated_seconds(step.kernel, device)
         if number and seconds + own > SUBMISSION_SECONDS:
             starts.append(number)
             seconds = 0

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lazyml as lm
+from lazyml.runtime import stored
 from lazyml.runtime.numpy.functions import IMPLEMENTATIONS
 from tests.support.devices import BACKENDS, require
+from tests.support.plans import audited
 
 settings.register_profile(
     "seeded",
@@ -22,6 +24,9 @@ settings.load_profile("seeded")
 
 # Tests that name no device must not depend on which GPU the machine has.
 os.environ["LAZYML_BACKEND"] = "numpy"
+# Tests patch the compiler, which a stored plan would hide. They still try the encoding on plans.
+os.environ["LAZYML_CACHE_PLANS"] = "0"
+stored.plan_for = audited(stored.plan_for)
 
 
 @pytest.fixture(params=BACKENDS)

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from lazyml.ir.index import ZERO, Index, ravel, unravel, variable
 from lazyml.ir.sizes import ceil_div
@@ -19,7 +19,7 @@ from lazyml.ir.sizes import ceil_div
 Shape = tuple[int, ...]
 ViewKind = Literal["reshape", "permute", "broadcast", "slice", "embed", "window", "unwindow"]
 
-_cached = functools.lru_cache(maxsize=1 << 14)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Span(NamedTuple):
@@ -72,6 +72,8 @@ class View:
     parameters: Any
     index: tuple[Index, ...]
     conditions: tuple[Index, ...] = ()
+    #: The name of its constructor and the arguments, by which another process makes it again.
+    recipe: tuple[Any, ...] = field(init=False)
 
     def apply(
         self, coordinates: Sequence[Index], offsets: Sequence[Index] = ()
@@ -96,6 +98,21 @@ class View:
 
     def __repr__(self) -> str:
         return f"{self.kind}[{', '.join(map(str, self.index))}]"
+
+
+CONSTRUCTORS: dict[str, Callable[..., View]] = {}
+
+
+def _cached(make: F) -> F:
+    @functools.lru_cache(maxsize=1 << 14)
+    @functools.wraps(make)
+    def construct(*arguments: Any) -> View:
+        view: View = make(*arguments)
+        object.__setattr__(view, "recipe", (make.__name__, *arguments))
+        return view
+
+    CONSTRUCTORS[make.__name__] = construct
+    return cast(F, construct)
 
 
 def _coordinates(shape: Shape) -> list[Index]:

@@ -22,7 +22,8 @@ from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.tensor import tracing
 from lazyml.tensor.aliasing import holder, write
 from lazyml.tensor.building import apply, constant, scalar
-from lazyml.tensor.deferred import take_waiting
+from lazyml.tensor.control import realize
+from lazyml.tensor.deferred import pending_starts, take_waiting
 from lazyml.tensor.history import Leaf
 from lazyml.tensor.realize import realize_nodes
 from lazyml.tensor.tensor import Tensor
@@ -137,11 +138,14 @@ class Optimizer:
             try:
                 grad_enabled.set(False)
                 autocast.set(None)
-                changed = self._build_step(skip)
+                changed, starts = self._build_step(skip)
             finally:
                 restore()
         if ambient.trace.get() is not None:
             return  # a traced call runs as one plan, when it ends
+        if starts:
+            realize(*starts)
+            starts.clear()  # or they could not be overwritten
         for tensor in (*changed, *others, *take_waiting()):
             roots[tensor._device].append((holder(tensor) if tensor._alias else tensor)._node)
         for device, nodes in roots.items():
@@ -150,14 +154,25 @@ class Optimizer:
                 losses.clear()
             realize_nodes(nodes, device)
 
-    def _build_step(self, skip: Tensor | None) -> list[Tensor]:
-        """Write the new parameters and state, and return all tensors that have to be computed."""
+    def _build_step(self, skip: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+        """Write the new parameters and state, and return all tensors that have to be computed.
+
+        A first step also returns the values that it starts from. With those stored beforehand, it
+        has the same plan and kernels as the later steps.
+        """
         active = [
             (group, self._state_names(group), [p for p in group["params"] if p.grad is not None])
             for group in self.param_groups
         ]
-        state, changed = self.state, list[Tensor]()
+        state, changed, starts, known = self.state, list[Tensor](), list[Tensor](), len(self.state)
         saved_state.prepare(state, [(names, params) for _, names, params in active])
+        if len(state) > known and ambient.trace.get() is None:
+            for _, names, params in active:
+                written = (
+                    x for p in params for x in (holder(p), *map(state[p].__getitem__, names))
+                )
+                starts += (Tensor(x._node, x._device) for x in written)
+            starts += pending_starts()
         counts: dict[Tensor, Tensor] = {}
         for group, names, params in active:
             switches = frozenset(key for key in self._switches if group.is_set(key))
@@ -178,7 +193,7 @@ class Optimizer:
                     shared["step"] = counts[counter]
                 rule = Rule(self._update, switches, tuple(n for n in names if n != "step"), wide)
                 changed += update_all(rule, batch, state, shared, there)
-        return changed
+        return changed, starts
 
     def state_dict(self) -> dict[str, Any]:
         """A dict of "state" and "param_groups", laid out as PyTorch's, for `lm.save`.

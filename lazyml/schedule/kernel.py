@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from lazyml.ir.frame import Frame
-from lazyml.ir.node import Node, Op, topological
+from lazyml.ir.node import Node, Op, Origin, topological
 from lazyml.schedule.node_kinds import INLINED
 
 _UNNAMED = (Op.BUFFER, Op.CONSTANT, Op.SCALAR, Op.VIEW, Op.BOUNDARY, Op.RESULT)
@@ -85,6 +85,19 @@ class Kernel:
     def signature(self) -> Hashable:
         """A key that is equal for kernels that do the same work at the same sizes."""
         return self.family, tuple((node.op, node.shape, node.arg) for node in self.nodes)
+
+    def with_origins(self, origins: Iterable[Origin | None]) -> Kernel:
+        """A copy whose nodes were built at these places."""
+        copies: dict[Node, Node] = {}
+        copy_of = copies.__getitem__
+        for node, origin in zip(self.nodes, origins, strict=True):
+            copies[node] = copy = node.with_inputs(tuple(map(copy_of, node.inputs)))
+            copy.origin = origin
+        groups = self.nodes, self.inputs, self.scalars, self.outputs
+        nodes, inputs, scalars, outputs = (tuple(map(copy_of, some)) for some in groups)
+        kernel = replace(self, nodes=nodes, inputs=inputs, scalars=scalars, outputs=outputs)
+        vars(kernel).update(family=self.family, signature=self.signature)
+        return kernel
 
 
 def cut_kernel(

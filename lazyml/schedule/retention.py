@@ -10,11 +10,15 @@ reads would be recomputed from its start in every iteration.
 from __future__ import annotations
 
 import functools
+from itertools import compress
 from typing import NamedTuple
 
 from lazyml.ir.node import Composite, Node, Op, topological
 from lazyml.schedule.node_kinds import INLINED, TEMPLATES, is_long_concat, prologue_source
 from lazyml.schedule.snapshot import Snapshot
+
+#: These are never stored for a holder, who is served by what they read.
+_FREE = (Op.VIEW, Op.DEQUANTIZE, Op.SCALAR, Op.CONSTANT, Op.IOTA)
 
 
 class Retention(NamedTuple):
@@ -46,6 +50,20 @@ def _stored_leaves(body: Composite) -> list[int]:
     return [at for at, leaf in enumerate(body.leaves) if leaf in inner]
 
 
+def plainly_held(snapshot: Snapshot) -> Snapshot:
+    """The same graph with its holders in a normal form, so that more graphs share a plan."""
+    roots, held = set(snapshot.nodes[: snapshot.root_count]), set[Node]()
+    pending = list(compress(snapshot.nodes, snapshot.held))
+    seen = set(pending)
+    for node in pending:
+        if node.op not in _FREE or node in roots:
+            held.add(node)
+        else:
+            pending += [source for source in node.inputs if source not in seen]
+            seen.update(node.inputs)
+    return snapshot._replace(held=tuple(map(held.__contains__, snapshot.nodes)))
+
+
 def decide_retention(snapshot: Snapshot) -> Retention:
     results = dict.fromkeys(snapshot.nodes[: snapshot.root_count])
     order = topological(results)
@@ -68,7 +86,7 @@ def decide_retention(snapshot: Snapshot) -> Retention:
             siblings.setdefault(node.inputs[0], []).append(node)
         if node not in needed or node in results or not node.inputs:
             continue
-        if node.op in (Op.VIEW, Op.DEQUANTIZE) or node in siblings:
+        if node.op in _FREE or node in siblings:
             needed.update(node.inputs)
         elif node.op not in INLINED or node in stored_anyway or node in repeated:
             results[node] = None

@@ -325,7 +325,7 @@ def _write_through(alias: Alias, value: Tensor) -> None:
             value = apply(Op.UPDATE, (source, value, *offsets), source.shape, source.dtype, view)
         elif view.kind == "permute":
             value = view_of(value, views.permute(view.shape, views.inverse_order(view.parameters)))
-        else:
+        elif view.shape != view.source_shape:  # or a stored value would stay under a view
             value = view_of(value, views.reshape(view.shape, view.source_shape))
     write(alias.base, value)
 

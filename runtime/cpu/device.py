@@ -104,7 +104,7 @@ class CpuDevice(CompiledDevice):
     def print(self, program: Program) -> str:
         return print_llvm(program)
 
-    def compile(self, source: str, program: Program) -> Any:
+    def compile(self, source: str, needs: None) -> Any:
         return self.compiler.load(source, [ENTRY_POINT], {})
 
     def _prepare(self, plan: Plan, specialise: bool) -> Executable:

@@ -119,11 +119,12 @@ class CudaDevice(CompiledDevice):
     def print(self, program: Program) -> str:
         return print_cuda(program)
 
-    def compile(self, source: str, program: Program) -> LoadedKernel:
-        binary = self.compiler.compile(source)
-        return LoadedKernel(
-            self.stream, binary, entry_point(program.name), shared_offsets(program)[-1]
-        )
+    def needs(self, program: Program) -> tuple[str, int]:
+        """The function's name, and its bytes of shared memory."""
+        return entry_point(program.name), shared_offsets(program)[-1]
+
+    def compile(self, source: str, needs: tuple[str, int]) -> LoadedKernel:
+        return LoadedKernel(self.stream, self.compiler.compile(source), *needs)
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
         if len(self.stream.unused) > 64:

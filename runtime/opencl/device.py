@@ -38,7 +38,7 @@ class OpenclDevice(CompiledDevice):
     def __init__(self, info: DeviceInfo, handle: Any) -> None:
         super().__init__(info, capabilities(handle))
         self.driver = handle.platform.version, handle.driver_version
-        self._max_parameter_bytes = handle.max_parameter_size
+        self.dialect = self._max_parameter_bytes = handle.max_parameter_size
         self._reserved = 0
         with Trying("open the device"):
             self.context = cl.Context([handle])
@@ -102,10 +102,13 @@ class OpenclDevice(CompiledDevice):
     def print(self, program: Program) -> str:
         return print_opencl(program, self._max_parameter_bytes)
 
-    def compile(self, source: str, program: Program) -> BuiltProgram:
+    def needs(self, program: Program) -> tuple[str, bool]:
+        """The function's name, and whether it takes its arguments by value."""
         fits = takes_struct_by_value(program, self._max_parameter_bytes)
-        by_value = fits or isinstance(program, CustomProgram)
-        return BuiltProgram(self.compiler.compile(source), entry_point(program.name), by_value)
+        return entry_point(program.name), fits or isinstance(program, CustomProgram)
+
+    def compile(self, source: str, needs: tuple[str, bool]) -> BuiltProgram:
+        return BuiltProgram(self.compiler.compile(source), *needs)
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
         with Trying("prepare kernels"):

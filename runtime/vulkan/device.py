@@ -49,6 +49,7 @@ class VulkanDevice(CompiledDevice):
         usable = {name for name in offered if self.compiler.supports(_GLSL_EXTENSIONS[name])}
         super().__init__(physical.info, physical.capabilities(usable))
         self._print = dialect.printer(physical.properties12, physical.configures_moltenvk)
+        self.dialect = dialect.summary(physical.properties12, physical.configures_moltenvk)
         self.reports_spills = physical.reports_statistics
         self.driver = physical.properties.driverVersion
 
@@ -162,8 +163,11 @@ class VulkanDevice(CompiledDevice):
     def print(self, program: Program) -> str:
         return self._print(program)
 
-    def compile(self, source: str, program: Program) -> Pipeline:
-        return self.pipelines.build(self.compiler.compile(source), program.uses_subgroups)
+    def needs(self, program: Program) -> bool:
+        return program.uses_subgroups
+
+    def compile(self, source: str, needs: bool) -> Pipeline:
+        return self.pipelines.build(self.compiler.compile(source), full_subgroups=needs)
 
     def spills(self, dispatch: Dispatch) -> int:
         pipeline: Pipeline = dispatch.binary

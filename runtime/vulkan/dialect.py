@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Literal
 
 from lazyml.codegen.kernel_ir.program import Program
@@ -47,6 +47,11 @@ def printer(properties12: Handle, can_be_safe: bool) -> Callable[[Program], str]
         return lambda program: print_glsl(program, modes)
     # SPIRV-Cross drops `[[unroll]]` on the way to Metal.
     return lambda program: print_glsl_for_metal(unroll_loops(program, _LONGEST), modes, can_be_safe)
+
+
+def summary(properties12: Handle, can_be_safe: bool) -> Hashable:
+    """All that decides what `printer` does."""
+    return properties12.driverID, can_be_safe, *_float_modes(properties12)
 
 
 def halves(properties12: Handle, features12: Handle) -> Halves:

@@ -54,9 +54,11 @@ class Compiler(abc.ABC):
 
     def supports(self, *extensions: str) -> bool:
         """Whether it accepts these GLSL extensions, and those that every kernel needs."""
+        # A library that is known only by its name may have been replaced since the last probe.
+        translate = self.compile if Path(self.location).is_file() else self.translate
         with contextlib.suppress(CompileError):
-            lines = (f"#extension {name} : require" for name in extensions)
-            return bool(self.translate(_PROBE.format("\n".join(lines))))
+            lines = (f"#extension {name} : require" for name in sorted(extensions))
+            return bool(translate(_PROBE.format("\n".join(lines))))
         return False
 
 

@@ -29,6 +29,9 @@ from lazyml.runtime.webgpu.native import wgpu
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Plan, Step
 
+#: A kernel's name, whether it is a user's, and the bindings of its buffers and of its numbers.
+_Needs = tuple[str, bool, tuple[int, ...], int]
+
 #: wgpu stages each transfer in memory of its own, so transfers go in pieces of this size.
 _TRANSFER_BYTES = 32 << 20
 _STORAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -113,21 +116,23 @@ class WebgpuDevice(CompiledDevice):
     def print(self, program: Program) -> str:
         return print_wgsl(program)
 
-    def compile(self, source: str, program: Program) -> Pipeline:
+    def needs(self, program: Program) -> _Needs:
+        is_custom = isinstance(program, CustomProgram)
+        storage = wgsl.storage_bindings(self.text_of(program)) if is_custom else bindings(program)
+        return program.name, is_custom, tuple(storage), len(program.buffers)
+
+    def compile(self, source: str, needs: _Needs) -> Pipeline:
+        name, is_custom, storage, uniform = needs
         try:
-            if isinstance(program, CustomProgram):
-                storage = wgsl.storage_bindings(source)
+            if is_custom:
                 module = self.handle.create_shader_module(code=source)
                 self.handle.create_shader_module(code=wgsl.with_read_only_inputs(source))
             else:
-                storage, module = (
-                    list(bindings(program)),
-                    native.unchecked_module(self.handle, source),
-                )
-            kinds = {**dict.fromkeys(storage, "storage"), len(program.buffers): "uniform"}
+                module = native.unchecked_module(self.handle, source)
+            kinds = {**dict.fromkeys(storage, "storage"), uniform: "uniform"}
             return Pipeline(self.handle, module, "main", kinds)
         except wgpu.GPUError as error:
-            action = f"compile kernel {program.name}"
+            action = f"compile kernel {name}"
             raise self._logical.failure(action, error, CompileError(str(error))) from None
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:

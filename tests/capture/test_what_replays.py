@@ -12,6 +12,7 @@ from lazyml import nn
 from lazyml.capturing.captured import Captured
 from lazyml.ir.node import Op
 from lazyml.runtime import plan_cache
+from tests.support.plans import counting_plans
 from tests.support.processes import ROOT
 from tests.test_docs import PAGES, code_of
 
@@ -161,3 +162,12 @@ def test_the_traces_and_the_replays_of_a_step_share_one_plan(monkeypatch):
     for _ in range(5):
         step(lm.ones((2, 3)))
     assert step.replay_count and sum(size > 3 for size in sizes) == 1
+
+
+def test_the_traces_and_the_replays_share_one_plan_with_quantised_weights():
+    weight = lm.quantize(lm.asarray(np.eye(32, dtype=np.float32)), "Q8_0")
+    project, x = lm.capture(lambda x: x @ weight.T), lm.asarray(np.zeros((1, 32), np.float32))
+    lm.empty_cache()
+    with counting_plans() as plans:
+        assert not any(project(x).numpy().any() for _ in range(4))
+    assert project.replay_count and len(plans) == 1

@@ -19,12 +19,12 @@ def refuse(driver, own_vulkan, monkeypatch, tmp_path):
     def refuse(picks, code=UNKNOWN):
         refused = []
 
-        def faulty(source, program):
+        def faulty(source, needs):
             with monkeypatch.context() as patch:
                 if picks(source):
                     refused.append(source)
                     patch.setattr(driver, "vkCreateComputePipelines", lambda *_: code)
-                return compile(source, program)
+                return compile(source, needs)
 
         own_vulkan.compile = faulty
         return refused

@@ -28,8 +28,8 @@ def card(vulkan, monkeypatch, tmp_path):
         compile, sums_of = device.compile, {}
         device.compiled, device.reports_spills = [], True
 
-        def noting(source, program):
-            binary = compile(source, program)
+        def noting(source, needs):
+            binary = compile(source, needs)
             sums_of[id(binary)] = sums_in(source)
             device.compiled.append(sums_in(source))
             return binary

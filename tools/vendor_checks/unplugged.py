@@ -36,7 +36,7 @@ class Unplugged(CompiledDevice):
     def print(self, program: Program) -> str:
         return self.printer(program)
 
-    def compile(self, source: str, program: Program) -> Any:
+    def compile(self, source: str, needs: None) -> Any:
         return self.compiler.compile(source)
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:

@@ -61,8 +61,8 @@ def batch_norm(
     for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
         if running is not None:
             before = fitted(running, x, shape)
-            overwrite(running, before + (latest.reshape(shape) - before) * momentum)
             compute_with_next_step(running)
+            overwrite(running, before + (latest.reshape(shape) - before) * momentum)
     scale = ops.contiguous(ops.rsqrt(variance + eps) * gain._snapshot())
     result = cast((x._snapshot() - mean) * scale + shift._snapshot(), dtype)
     rule = functools.partial(_gradients, mean, variance, eps)

@@ -183,8 +183,8 @@ class _BatchNorm(_Norm):
             x, mean, variance, self.weight, self.bias, training, momentum, self.eps
         )
         if tracking:
-            count += 1
             compute_with_next_step(count)
+            count += 1
         return result
 
 

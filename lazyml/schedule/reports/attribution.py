@@ -164,10 +164,4 @@ def _identity(origin: Origin | None) -> Hashable:
 
 
 def _with_origins(kernel: Kernel, table: dict[int, Origin | None]) -> Kernel:
-    copies: dict[Node, Node] = {}
-    for node in kernel.nodes:
-        copies[node] = node.with_inputs(tuple(copies[source] for source in node.inputs))
-        copies[node].origin = table.get(id(node.origin))
-    groups = kernel.nodes, kernel.inputs, kernel.scalars, kernel.outputs
-    nodes, inputs, scalars, outputs = (tuple(copies[node] for node in some) for some in groups)
-    return replace(kernel, nodes=nodes, inputs=inputs, scalars=scalars, outputs=outputs)
+    return kernel.with_origins(table.get(id(node.origin)) for node in kernel.nodes)
