@@ -33,7 +33,7 @@ from lazyml.errors import (
     NoDeviceError,
     OutOfMemoryError,
 )
-from lazyml.inspect import profile, schedule, visualize
+from lazyml.inspect import profile, schedule, timeline, visualize
 from lazyml.ir.dtypes import (
     DType,
     bfloat16,
@@ -143,6 +143,7 @@ __all__ = [
     "schedule",
     "stats",
     "synchronize",
+    "timeline",
     "uint8",
     "uint16",
     "uint32",

@@ -17,19 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from lazyml.ir import dtypes
 from lazyml.runtime import registry
 from lazyml.runtime.registry import DeviceLike
 from lazyml.tensor import tracing
 from lazyml.tensor.realize import Array
 
-COMBINERS: dict[str, Callable[..., Any]] = {
-    "sum": np.add,
-    "mean": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
 _EXITING = "exiting"
 #: MPI before version 4 counts with 32 bits.
 _MESSAGE_BYTES = 1 << 30
@@ -45,25 +37,27 @@ class CollectiveError(RuntimeError):
 
 class World:
     def __init__(self, mpi: Any) -> None:
-        self._mpi = mpi
+        self.mpi = mpi
         #: A copy, so that the program's own MPI calls never meet these.
-        self._communicator = mpi.COMM_WORLD.Dup()
-        self.rank: int = self._communicator.Get_rank()
-        self.size: int = self._communicator.Get_size()
-        machine = self._communicator.Split_type(mpi.COMM_TYPE_SHARED)
-        self.local_rank: int = machine.Get_rank()
+        self.communicator = mpi.COMM_WORLD.Dup()
+        self.rank: int = self.communicator.Get_rank()
+        self.size: int = self.communicator.Get_size()
+        #: The ranks that share memory with this one.
+        self.machine = self.communicator.Split_type(mpi.COMM_TYPE_SHARED)
+        self.local_rank: int = self.machine.Get_rank()
         # Ranks without a GPU share the machine's cores.
-        share = max(1, (os.cpu_count() or 1) // machine.Get_size())
+        share = max(1, (os.cpu_count() or 1) // self.machine.Get_size())
         os.environ.setdefault("LAZYML_THREADS", str(share))
-        machine.Free()
+        #: Called once all ranks are exiting.
+        self.on_leaving: list[Callable[[], None]] = []
         self._process = os.getpid()
 
     def _others_doing(self, doing: str) -> list[str] | None:
         """What each rank is doing, if that is not the same for all."""
         digest = np.frombuffer(hashlib.blake2b(doing.encode(), digest_size=8).digest(), np.int64)
         digests = np.empty(self.size, np.int64)
-        self._communicator.Allgather(digest, digests)
-        return None if (digests == digest).all() else self._communicator.allgather(doing)
+        self.communicator.Allgather(digest, digests)
+        return None if (digests == digest).all() else self.communicator.allgather(doing)
 
     def agree(self, doing: str) -> None:
         tracing.give_up(f"of the collectives only all_reduce is replayed, and it is {doing}")
@@ -77,49 +71,27 @@ class World:
 
     def share(self, value: Any) -> list[Any]:
         """A small Python value from each rank."""
-        return self._communicator.allgather(value)  # type: ignore[no-any-return]
-
-    def reduce(self, array: Array, op: str) -> None:
-        """Replace a contiguous array by its combination over the ranks."""
-        if self.size == 1:
-            return
-        dtype, mpi = dtypes.as_dtype(array.dtype), self._mpi
-        wide = array.astype(np.float32) if dtype.is_float and dtype.itemsize < 4 else array
-
-        def combine(source: Any, target: Any, _: Any) -> None:
-            result = np.frombuffer(target, wide.dtype)
-            COMBINERS[op](np.frombuffer(source, wide.dtype), result, out=result)
-
-        # MPI's own maximum and minimum may drop a NaN.
-        own = op in ("max", "min")
-        operation = mpi.Op.Create(combine, True) if own else mpi.PROD if op == "prod" else mpi.SUM
-        for part in _messages(wide):
-            self._communicator.Allreduce(mpi.IN_PLACE, part, operation)
-        if own:
-            operation.Free()
-        if op == "mean":
-            wide /= self.size
-        if wide is not array:
-            with np.errstate(over="ignore"):
-                array[...] = wide
+        return self.communicator.allgather(value)  # type: ignore[no-any-return]
 
     def broadcast(self, array: Array, source: int) -> None:
         for part in _messages(_bytes(array)):
-            self._communicator.Bcast(part, source)
+            self.communicator.Bcast(part, source)
 
     def send(self, array: Array, target: int) -> None:
         for part in _messages(_bytes(array)):
-            self._communicator.Send(part, target)
+            self.communicator.Send(part, target)
 
     def receive(self, array: Array, source: int) -> None:
         for part in _messages(_bytes(array)):
-            self._communicator.Recv(part, source)
+            self.communicator.Recv(part, source)
 
     def leave(self) -> None:
         """Answer every collective call with the news, until all ranks are exiting."""
-        if os.getpid() == self._process and not self._mpi.Is_finalized():
+        if os.getpid() == self._process and not self.mpi.Is_finalized():
             while self._others_doing(_EXITING):
                 pass
+            for action in self.on_leaving:
+                action()
 
     def end_job_on_errors(self) -> None:
         report = sys.excepthook
@@ -132,8 +104,8 @@ class World:
                 sys.stderr.flush()
                 time.sleep(_OUTPUT_SECONDS)
             finally:
-                if os.getpid() == self._process and not self._mpi.Is_finalized():
-                    self._mpi.COMM_WORLD.Abort(1)
+                if os.getpid() == self._process and not self.mpi.Is_finalized():
+                    self.mpi.COMM_WORLD.Abort(1)
 
         sys.excepthook = hook
         atexit.register(self.leave)

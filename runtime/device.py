@@ -9,9 +9,11 @@ from __future__ import annotations
 import abc
 import contextlib
 import copy
+import functools
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -65,6 +67,23 @@ class Executable(abc.ABC):
     @abc.abstractmethod
     def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
         """Run the steps one after another, and return the device's seconds for each."""
+
+
+class Part(NamedTuple):
+    """The first `nbytes` of a buffer, and the offset in a staged block that they are copied to."""
+
+    buffer: Buffer
+    offset: int
+    nbytes: int
+
+
+class Staged(NamedTuple):
+    """A block of host memory in which a device's bytes are changed, to be sent back."""
+
+    #: Waits until the bytes have arrived, and returns the block itself.
+    wait: Callable[[], Bytes]
+    #: Queues a copy of the block into a buffer. The host must then leave the block alone.
+    send_back: Callable[[Buffer], None]
 
 
 class Device(abc.ABC):
@@ -135,7 +154,13 @@ class Device(abc.ABC):
 
     def _pools(self) -> Iterable[MemoryPool]:
         """All the pools that hold this device's memory."""
-        return (self.pool,)
+        return self.pool, self._blocks
+
+    @functools.cached_property
+    def _blocks(self) -> MemoryPool:
+        """The memory of `stage`. It is pooled, since touching fresh pages takes as long as a copy."""
+        zeros = functools.partial(np.zeros, dtype=np.uint8)
+        return MemoryPool(zeros, lambda _: None, 64, slab_bytes=0, counted=False)
 
     def require(self, dtype: DType) -> None:
         """Raise `TypeError` unless the device can store tensors of `dtype`.
@@ -196,6 +221,33 @@ class Device(abc.ABC):
         self.faults.check(buffer)
         return lambda: None
 
+    def stage(self, parts: Sequence[Part], nbytes: int) -> Staged:
+        """Begin to copy parts of buffers into one block of host memory.
+
+        Work that is started after this call may overwrite the buffers, and waiting for the block
+        need not wait for such work. A back end that cannot tell it apart does its waiting here.
+        """
+        block = self._blocks.allocate(nbytes)
+        for buffer, offset, count in parts:
+            self.download(buffer, block.handle[offset : offset + count])
+
+        def data() -> Bytes:
+            return block.handle[:nbytes]  # type: ignore[no-any-return]
+
+        return Staged(data, lambda target: self.upload(target, data()))
+
+    def mark(self) -> Any:
+        """Mark the moment at which all the work that has been started will have finished.
+
+        A back end that has no clock of its own waits for that moment.
+        """
+        self.synchronize()
+        return time.perf_counter()
+
+    def seconds_between(self, first: Any, second: Any) -> float:
+        """Wait for two marks, and return the time from the earlier to the later."""
+        return float(second - first)
+
     def prepare(self, plan: Plan, specialise: bool) -> Executable:
         """Compile and record a plan. With `specialise`, every kernel is built for its sizes."""
         self._refuse_if_lost()
@@ -213,6 +265,10 @@ class Device(abc.ABC):
         """Wait for all work, and return which of the fault table's first `count` words are set."""
         self._refuse_if_lost()
         return self._read_faults(count)
+
+    def may_have_faults(self) -> bool:
+        """Whether `faults.check` may find one in the work that has finished. It does not wait."""
+        return True
 
     def clear_faults(self) -> None:
         """Zero the fault table. No work may be running."""

@@ -1,14 +1,16 @@
 """Plans that stop for work on the host, such as an exchange with other processes, or LAPACK.
 
-The kernels between two host steps are recorded together, like those of any other plan.
+The kernels between two host steps are recorded together, like those of any other plan. An
+exchange is started in its turn, and finished only when a later step needs it.
 """
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -16,6 +18,7 @@ import numpy as np
 from lazyml.ir.dtypes import Number
 from lazyml.ir.node import Op, under_reshapes
 from lazyml.runtime.device import Device, Executable
+from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.memory import Buffer, lose
 from lazyml.schedule.kernel import Kernel
 from lazyml.schedule.plan import Place, Plan, Step
@@ -39,6 +42,44 @@ def on_host(kernel: Kernel) -> bool:
     return node is not None and (node.op is Op.HOST or (node.op is Op.ROUTINE and node.arg.on_host))
 
 
+def sources(step: Step) -> Sequence[Place]:
+    """The places whose bytes a step needs. A HOST node's other inputs only come before it."""
+    node = step.kernel.leader
+    if node is None or node.op is not Op.HOST:
+        return step.reads
+    return [step.reads[under_reshapes(x).arg] for x in node.inputs[: len(node.arg.starts)]]
+
+
+def _waits(plan: Plan) -> Iterator[bool]:
+    """For each step, whether the exchanges that have been started must finish before it.
+
+    They must if it touches one of their results. They also must if it overwrites an input of the
+    plan, so that an exchange that fails leaves the weights whole.
+    """
+    awaited: list[Place] = []
+    for step in plan.steps:
+        waits = bool(awaited) and (
+            any(place.slot < len(plan.inputs) for place in step.writes)
+            or any(_overlap(x, y) for x in (*sources(step), *step.writes) for y in awaited)
+        )
+        if waits:
+            awaited.clear()
+        if step.kernel.outputs[0].op is Op.HOST:
+            awaited += step.writes
+        yield waits
+
+
+def _overlap(x: Place, y: Place) -> bool:
+    return x.slot == y.slot and x.offset < y.offset + y.nbytes and y.offset < x.offset + x.nbytes
+
+
+class _Segment(NamedTuple):
+    executable: Executable
+    #: Which of the plan's steps it runs.
+    numbers: range
+    waits: bool
+
+
 class SegmentedPlan(Executable):
     """A plan that runs as segments of kernels, with host steps between them."""
 
@@ -49,50 +90,58 @@ class SegmentedPlan(Executable):
         apart: Callable[[Kernel], bool] = on_host,
     ) -> None:
         """A segment ends where `apart` changes its answer. `prepare` gets each host step alone."""
-        self._parts: list[tuple[Executable, Sequence[Step]]] = []
-        for _, group in itertools.groupby(plan.steps, lambda step: apart(step.kernel)):
-            steps = tuple(group)
-            for some in [(step,) for step in steps] if on_host(steps[0].kernel) else [steps]:
-                self._parts.append((prepare(dataclasses.replace(plan, steps=some)), some))
-        limits = (part.specialise_after for part, _ in self._parts)
+        self._steps = steps = plan.steps
+        waits, kinds = list(_waits(plan)), [apart(step.kernel) for step in steps]
+        starts = [
+            at
+            for at, step in enumerate(steps)
+            if not at or waits[at] or kinds[at] != kinds[at - 1] or on_host(step.kernel)
+        ]
+        self._segments = [
+            _Segment(prepare(dataclasses.replace(plan, steps=steps[a:b])), range(a, b), waits[a])
+            for a, b in itertools.pairwise([*starts, len(steps)])
+        ]
+        limits = (segment.executable.specialise_after for segment in self._segments)
         self.specialise_after = min(filter(None, limits), default=None)
 
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
-        self._each(slots, lambda part, _: part.run(slots, scalars))
+        self.run_each(slots, lambda part, _: part.run(slots, scalars))
 
-    def run_timed(
-        self,
-        slots: Sequence[Buffer],
-        scalars: Sequence[Number],
-        time_kernels: Callable[[Executable, Sequence[Step]], list[float]] | None = None,
-    ) -> list[float]:
-        """Time each step. If given, `time_kernels` runs and times each segment of kernels.
-
-        It may repeat a segment. A host step always runs exactly once.
-        """
+    def run_timed(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> list[float]:
         times: list[float] = []
-
-        def run(part: Executable, steps: Sequence[Step]) -> None:
-            if time_kernels is None or isinstance(part, HostStep):
-                times.extend(part.run_timed(slots, scalars))
-            else:
-                times.extend(time_kernels(part, steps))
-
-        self._each(slots, run)
+        self.run_each(slots, lambda part, _: times.extend(part.run_timed(slots, scalars)), False)
         return times
 
-    def _each(
-        self, slots: Sequence[Buffer], run: Callable[[Executable, Sequence[Step]], None]
+    def run_each(
+        self,
+        slots: Sequence[Buffer],
+        run: Callable[[Executable, range], None],
+        overlap: bool = True,
     ) -> None:
-        done: list[Step] = []
+        """Have `run` run each segment. With `overlap`, exchanges are started here instead."""
+        unfinished: list[Callable[[], None]] = []
+        done = 0
         try:
-            for part, steps in self._parts:
-                run(part, steps)
-                done += steps
+            for part, numbers, waits in self._segments:
+                if waits:
+                    _finish(unfinished)
+                if overlap and isinstance(part, Overlapping):
+                    unfinished.append(part.start(slots))
+                else:
+                    run(part, numbers)
+                done = numbers.stop
+            _finish(unfinished)
         except BaseException:
             # What only later parts overwrite, as an optimiser does its parameters, is still whole.
-            lose(slots[place.slot] for step in done for place in step.writes)
+            lose(slots[place.slot] for step in self._steps[:done] for place in step.writes)
             raise
+
+
+def _finish(unfinished: list[Callable[[], None]]) -> None:
+    if unfinished:
+        with Uninterrupted():  # or other processes would be left in the middle of an exchange
+            while unfinished:
+                unfinished.pop(0)()
 
 
 class HostStep(Executable):
@@ -123,18 +172,12 @@ class HostRoutine(HostStep):
             self._device.upload(buffer_at(place, slots), array.reshape(-1).view(np.uint8))
 
 
-class Exchange(HostStep):
-    """Downloads a value, lets a Python function change it, and uploads the result."""
+class Overlapping(HostStep):
+    """A host step beside which the device can go on with later work."""
 
-    def __init__(self, step: Step, device: Device) -> None:
-        (self._node,), (self._target,) = step.kernel.outputs, step.writes
-        self._source = step.reads[under_reshapes(self._node.inputs[0]).arg]
-        self._device = device
-        #: Kept between runs: touching fresh pages takes as long as the copy itself.
-        self._array = np.empty(self._node.shape, self._node.dtype.dtype)
+    @abc.abstractmethod
+    def start(self, slots: Sequence[Buffer]) -> Callable[[], None]:
+        """Queue the reading of its inputs, and return the function that writes its result."""
 
     def run(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
-        work, data = self._node.arg, self._array.reshape(-1).view(np.uint8)
-        self._device.download(buffer_at(self._source, slots), data)
-        work.function(self._array, *work.arguments)
-        self._device.upload(buffer_at(self._target, slots), data)
+        _finish([self.start(slots)])

@@ -11,7 +11,8 @@ from lazyml.runtime import settings, timing
 from lazyml.runtime.counters import totals
 from lazyml.runtime.device import Device, Executable
 from lazyml.runtime.dump import dump_plan
-from lazyml.runtime.host_steps import Exchange, HostRoutine, SegmentedPlan, on_host
+from lazyml.runtime.exchanges import Exchange
+from lazyml.runtime.host_steps import HostRoutine, SegmentedPlan, on_host
 from lazyml.runtime.memory import Buffer
 from lazyml.schedule.plan import Plan
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -43,3 +45,13 @@ def debug(at_level: int, message: str) -> None:
     """Print a message to stderr if LAZYML_DEBUG is at least `at_level`."""
     if level("DEBUG") >= at_level:
         print(f"lazyml: {message}", file=sys.stderr)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, or LAZYML_THREADS if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1, level("THREADS") or cores or 1]
+    with contextlib.suppress(OSError, ValueError):  # a container's quota, which may be "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        limits.append(math.ceil(quota / period))
+    return min(limits)

@@ -1,4 +1,4 @@
-"""Runs in which each kernel is timed, for profiles and for LAZYML_DEBUG=2."""
+"""Runs in which each kernel is timed, for profiles and LAZYML_DEBUG=2, and runs on a timeline."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable, Sequence
 
 from lazyml.ir.dtypes import Number
-from lazyml.runtime import settings
+from lazyml.runtime import settings, timeline
 from lazyml.runtime.device import Device, Executable
-from lazyml.runtime.host_steps import SegmentedPlan
+from lazyml.runtime.host_steps import HostStep, SegmentedPlan
 from lazyml.runtime.memory import Buffer, bytes_in_use
 from lazyml.runtime.rehearsal import rehearse
 from lazyml.runtime.stopwatch import stopwatch
-from lazyml.schedule.plan import Plan, Step
+from lazyml.schedule.plan import Plan
 from lazyml.schedule.reports.cost import bytes_moved
 
 #: Called after each run with the device's seconds per step, the bytes that were in use, and the
@@ -26,8 +26,8 @@ _has_debug = settings.watcher("DEBUG")
 
 
 def is_wanted() -> bool:
-    """Whether runs are to be timed now."""
-    return bool(listeners or (_has_debug() and settings.level("DEBUG") >= 2))
+    """Whether runs are to be timed now, in either way."""
+    return bool(listeners or timeline.logs or (_has_debug() and settings.level("DEBUG") >= 2))
 
 
 def run(
@@ -37,9 +37,22 @@ def run(
     slots: Sequence[Buffer],
     scalars: Sequence[Number],
 ) -> None:
-    """Run a plan, and report the time that each step takes in a warm loop."""
+    """Run a plan, and report its times to whoever wants them."""
+    each_kernel = bool(listeners) or settings.level("DEBUG") >= 2
+    times: list[float] = []
 
-    def time_kernels(part: Executable, steps: Sequence[Step]) -> list[float]:
+    def run_part(part: Executable, numbers: range) -> None:
+        is_host = isinstance(part, HostStep)
+        with timeline.noted(timeline.Kernels(plan, numbers), None if is_host else device):
+            if not each_kernel:
+                part.run(slots, scalars)
+            elif is_host:  # it runs exactly once
+                times.extend(part.run_timed(slots, scalars))
+            else:
+                times.extend(in_warm_loop(part, numbers))
+
+    def in_warm_loop(part: Executable, numbers: range) -> list[float]:
+        steps = plan.steps[numbers.start : numbers.stop]
         runs = [] if part in rehearsed else rehearse(device, steps, part, slots, scalars)
         rehearsed.add(part)
         runs.append(stopwatch(device).time(part, slots, scalars))
@@ -47,9 +60,9 @@ def run(
 
     in_use = bytes_in_use()
     if isinstance(executable, SegmentedPlan):
-        times = executable.run_timed(slots, scalars, time_kernels)
+        executable.run_each(slots, run_part, overlap=not each_kernel)
     else:
-        times = time_kernels(executable, plan.steps)
+        run_part(executable, range(len(plan.steps)))
     for listener in listeners:
         listener(device, plan, times, in_use, scalars)
     if settings.level("DEBUG") >= 2:

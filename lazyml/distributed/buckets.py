@@ -8,22 +8,34 @@ from lazyml import ops
 from lazyml.tensor.tensor import Tensor
 
 
+def grouped(tensors: Sequence[Tensor], nbytes: int, first: int | None = None) -> list[list[int]]:
+    """The positions of the tensors in each bucket, in the order of the buckets' first members.
+
+    Each holds tensors of one dtype and device, and at most `nbytes` unless one is larger. With
+    `first`, buckets start at that many bytes, and grow as large as all earlier ones together.
+    """
+    buckets: list[list[int]] = []
+    filling: dict[Hashable, tuple[list[int], int]] = {}
+    total = 0
+    for number, tensor in enumerate(tensors):
+        kind = number if tensor.quantization else (tensor.dtype, tensor.device)
+        members, room = filling.get(kind, ([], -1))
+        if tensor.nbytes > room:
+            members, room = [], min(nbytes, max(first or nbytes, total))
+            buckets.append(members)
+        members.append(number)
+        filling[kind] = members, room - tensor.nbytes
+        total += tensor.nbytes
+    return buckets
+
+
 class Buckets:
-    """Each holds tensors of one dtype and device, and at most `nbytes` unless one is larger."""
+    """Tensors that are `grouped`, and joined on their devices."""
 
     def __init__(self, tensors: Sequence[Tensor], nbytes: int) -> None:
         self._shapes = [tensor.shape for tensor in tensors]
         self._sizes = [tensor.size for tensor in tensors]
-        self._members: list[list[int]] = []
-        filling: dict[Hashable, tuple[list[int], int]] = {}
-        for number, tensor in enumerate(tensors):
-            kind = number if tensor.quantization else (tensor.dtype, tensor.device)
-            members, filled = filling.get(kind, ([], nbytes + 1))
-            if filled + tensor.nbytes > nbytes:
-                members, filled = [], 0
-                self._members.append(members)
-            members.append(number)
-            filling[kind] = members, filled + tensor.nbytes
+        self._members = grouped(tensors, nbytes)
         #: A tensor that has a bucket to itself keeps its shape, and its blocks if it is quantised.
         self.packed = [
             ops.concat([tensors[n].ravel() for n in members])

@@ -10,7 +10,8 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from lazyml import ops, world
-from lazyml.distributed.reduction import reduced
+from lazyml.distributed.combining import COMBINERS
+from lazyml.distributed.reduction import Bucket, reduced
 from lazyml.ir import dtypes
 from lazyml.ir.views import Shape
 from lazyml.nn.parameter import overwrite
@@ -36,8 +37,8 @@ def all_reduce(tensor: T, op: str = "sum") -> T:
         >>> [x.tolist() for x in lm.distributed.all_reduce([lm.ones(2), lm.ones(2)])]
         [[2.0, 2.0], [2.0, 2.0]]
     """
-    if op not in world.COMBINERS:
-        raise ValueError(f"op must be one of {', '.join(world.COMBINERS)}, not {op!r}")
+    if op not in COMBINERS:
+        raise ValueError(f"op must be one of {', '.join(COMBINERS)}, not {op!r}")
     tensors = _listed(tensor, "all_reduce")
     first = tensors[0]
     if first.quantization:
@@ -50,8 +51,9 @@ def all_reduce(tensor: T, op: str = "sum") -> T:
         raise TypeError(f"the {op} of {first.dtype} tensors has another dtype; convert them first")
     wide = dtypes.accumulator(first.dtype)
     if isinstance(tensor, Tensor):
-        sent = cast(first._snapshot(), wide) if first.dtype.is_format else first
-        overwrite(first, cast(reduced([sent], op, "in all_reduce")[0], first.dtype))
+        sent = cast(first._snapshot(), wide)
+        for (total,) in reduced([Bucket([sent], op, "in all_reduce")] if first.size else []):
+            overwrite(first, cast(total, first.dtype))
         return tensor
     if any((x.shape, x.dtype) != (first.shape, first.dtype) for x in tensors):
         listed = ", ".join(f"{x.dtype}{list(x.shape)}" for x in tensors)

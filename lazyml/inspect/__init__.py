@@ -4,6 +4,7 @@ from lazyml.inspect.bounds import Bound
 from lazyml.inspect.drawing import visualize
 from lazyml.inspect.plans import Schedule, ScheduledKernel, schedule
 from lazyml.inspect.profiling import KernelTime, Profile, profile
+from lazyml.inspect.timelines import Span, Timeline, timeline
 
 __all__ = [
     "Bound",
@@ -11,7 +12,10 @@ __all__ = [
     "Profile",
     "Schedule",
     "ScheduledKernel",
+    "Span",
+    "Timeline",
     "profile",
     "schedule",
+    "timeline",
     "visualize",
 ]

@@ -56,7 +56,7 @@ class Op(enum.Enum):
     ATTENTION_GRAD = enum.auto()  # the same, then what the forward pass left; an Attention
     ROUTINE = enum.auto()  # operands with the same batch axes; a Routine, see `ir/routine.py`
     CUSTOM = enum.auto()  # any; the user's kernel
-    HOST = enum.auto()  # source, *steps that must come first; a HostWork
+    HOST = enum.auto()  # *sources, *steps that must come first; a HostWork
 
     COMPOSITE = enum.auto()  # what the leaves of its body stand for; a Composite
     RESULT = enum.auto()  # a node with several results, *siblings to keep with it; which one
@@ -127,12 +127,17 @@ class Convolution(NamedTuple):
 class HostWork(NamedTuple):
     """The `arg` of a HOST node: work that Python does in the middle of a plan.
 
-    `function(array, *arguments)` is given a host copy of the source, and changes it in place.
+    The result is the sources' bytes, joined in host memory. `function(piece, *arguments)` is given
+    each piece of that in turn, as a flat array, and changes it in place.
     """
 
     name: str
     function: Callable[..., None]
     arguments: tuple[Hashable, ...]
+    #: The byte at which each source starts, a multiple of 16. The bytes between mean nothing.
+    starts: tuple[int, ...] = (0,)
+    #: Whether it is refused, as a read is, if a source depends on an index out of range.
+    is_read: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from lazyml.schedule.kernel import cut_kernel
 from lazyml.schedule.lineage import lineage_of
 from lazyml.schedule.ordering.in_place import order_updates
 from lazyml.schedule.ordering.memory import Traffic, derive_barriers, place_values
+from lazyml.schedule.ordering.phases import split_at_exchanges
 from lazyml.schedule.ordering.waves import Launch, arrange
 from lazyml.schedule.plan import Plan, Step
 from lazyml.schedule.retention import decide_retention
@@ -62,7 +63,8 @@ def make_plan(snapshot: Snapshot, capabilities: Capabilities) -> Plan:
     kept = {*outputs, *joins, *(piece for join in joins for piece in join.inputs)}
     groups = fold_updates(order_updates(groups, kept, donated), capabilities)
     stored = _stored_members(groups, outputs)
-    waves = arrange(groups, stored, capabilities)
+    phases = split_at_exchanges(groups)
+    waves = [wave for phase in phases for wave in arrange(phase, stored, capabilities)]
 
     scalars = [node for node in order if node.op is Op.SCALAR]
     launches = [launch for wave in waves for launch in wave]

@@ -47,7 +47,8 @@ def upload(array: Array, dtype: DType, device: Device) -> Node:
     return node
 
 
-def _announce_read(node: Node) -> None:
+def announce_read(node: Node) -> None:
+    """Raise if a running transform has no value for `node`. A trace ends here."""
     for region in reversed(ambient.regions.get()):
         if reason := region.withholds(node):
             raise RuntimeError(reason)
@@ -57,7 +58,7 @@ def _announce_read(node: Node) -> None:
 
 def download(node: Node, device: Device) -> Array:
     """Compute a node, wait for it, and copy it to the host. An index fault is raised here."""
-    _announce_read(node)
+    announce_read(node)
     if under_reshapes(node).op is Op.DEQUANTIZE:
         node = Node(Op.ELEMENTWISE, (node,), node.shape, node.dtype, "cast")  # a passing copy
     with lock:
@@ -75,7 +76,7 @@ def start_download(node: Node, device: Device) -> Callable[[], Array]:
 
     Work that is started in between keeps the device busy, and does not hold the numbers up.
     """
-    _announce_read(node)
+    announce_read(node)
     with lock:
         realize_nodes([node], device)
         result = np.empty(node.shape, node.dtype.storage.dtype)

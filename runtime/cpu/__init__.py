@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lazyml.errors import NoDeviceError
 from lazyml.runtime.device import Device, DeviceInfo
+from lazyml.runtime.settings import usable_cores
 
 
 def discover() -> list[DeviceInfo]:
@@ -19,6 +20,5 @@ def discover() -> list[DeviceInfo]:
 def open_device(info: DeviceInfo) -> Device:
     from lazyml.runtime.cpu.device import CpuDevice
     from lazyml.runtime.cpu.targets import host
-    from lazyml.runtime.cpu.workers import usable_cores
 
     return CpuDevice(info, host(), usable_cores())

@@ -10,10 +10,8 @@ Threads and locks are those of Python's C interface, which are the same on every
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
-import math
 import os
 from pathlib import Path
 
@@ -33,16 +31,6 @@ _SPINS = 12_000
 
 #: Functions of our own, so that setting their types changes nobody else's.
 _python = functools.cache(ctypes.pythonapi.__getitem__)
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, or LAZYML_THREADS if that is fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, settings.level("THREADS") or cores or 1]
-    with contextlib.suppress(OSError, ValueError):  # a container's quota, which may be "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        limits.append(math.ceil(quota / period))
-    return min(limits)
 
 
 def source(architecture: str) -> str:

@@ -16,8 +16,8 @@ from lazyml.runtime.cuda.capabilities import capabilities
 from lazyml.runtime.cuda.driver import PrimaryContext, attribute, check, cu
 from lazyml.runtime.cuda.graph import KernelGraph
 from lazyml.runtime.cuda.nvrtc import Compiler
-from lazyml.runtime.cuda.stream import Stream
-from lazyml.runtime.device import Bytes, DeviceInfo, Executable
+from lazyml.runtime.cuda.stream import Event, Stream
+from lazyml.runtime.device import Bytes, DeviceInfo, Executable, Part, Staged
 from lazyml.runtime.dispatch import Dispatch
 from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer, MemoryPool
@@ -72,6 +72,7 @@ class CudaDevice(CompiledDevice):
         self.context = PrimaryContext(info.index)
         self.stream = Stream(self.context)
         self.pool = MemoryPool(self._acquire, self._release, self.capabilities.alignment)
+        self._blocks = MemoryPool(self._pin, self._unpin, 256, counted=False)
         with self.context:
             # In host memory, so that looking at it needs no copy.
             fault = check(
@@ -91,6 +92,17 @@ class CudaDevice(CompiledDevice):
         with self.context:
             check(cu.cuMemFree(allocation.address), "free memory")
 
+    def _pin(self, nbytes: int) -> Bytes:
+        """Host memory that the device can copy to and from without the host's waiting."""
+        with self.context:
+            address = check(cu.cuMemHostAlloc(nbytes, 0), f"pin {nbytes:,} more bytes")
+        return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
+
+    def _unpin(self, memory: Bytes) -> None:
+        self.synchronize()
+        with self.context:
+            check(cu.cuMemFreeHost(memory.ctypes.data), "free memory")
+
     def _upload(self, buffer: Buffer, data: Bytes) -> None:
         address, stream = buffer.handle.address + buffer.offset, self.stream.handle
         with self.context:
@@ -105,6 +117,38 @@ class CudaDevice(CompiledDevice):
         with self.context:
             check(cu.cuMemcpyDtoHAsync(out.ctypes.data, address, out.size, stream), "download")
             check(cu.cuStreamSynchronize(stream), "finish its work")
+
+    def stage(self, parts: Sequence[Part], nbytes: int) -> Staged:
+        self._refuse_if_lost()
+        block, stream = self._blocks.allocate(nbytes), self.stream.handle
+        start = block.handle.ctypes.data + block.offset
+        with self.context:
+            for buffer, offset, count in parts:
+                address = buffer.handle.address + buffer.offset
+                check(cu.cuMemcpyDtoHAsync(start + offset, address, count, stream), "download")
+        arrival = self.mark()
+
+        def wait() -> Bytes:
+            arrival.wait()
+            return block.handle[block.offset : block.offset + nbytes]  # type: ignore[no-any-return]
+
+        def send_back(target: Buffer) -> None:
+            address = target.handle.address + target.offset
+            with self.context:
+                check(cu.cuMemcpyHtoDAsync(address, start, nbytes, stream), "upload")
+
+        return Staged(wait, send_back)
+
+    def mark(self) -> Event:
+        self._refuse_if_lost()
+        return Event(self.stream)
+
+    def seconds_between(self, first: Event, second: Event) -> float:
+        self._refuse_if_lost()
+        return second.seconds_since(first)
+
+    def may_have_faults(self) -> bool:
+        return bool(self.faults.tainted or self._fault_words.any())
 
     def _synchronize(self) -> None:
         self.stream.synchronize()

@@ -15,6 +15,8 @@ class Stream:
         self.context = context
         #: What finalisers have left to destroy, each after the function that does it.
         self.unused: deque[tuple[Any, Any]] = deque()
+        #: The handles of events that nothing refers to any more. They are recorded again.
+        self.spare_events: list[Any] = []
         with context:
             flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
             self.handle = check(cu.cuStreamCreate(flags), "create a stream")
@@ -27,3 +29,29 @@ class Stream:
             for _ in range(count):
                 destroy, handle = self.unused.popleft()
                 destroy(handle)
+
+
+class Event:
+    """The moment at which all the work that a stream has been given so far has finished."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._context, self._spare = stream.context, stream.spare_events
+        with self._context:
+            self._handle = (
+                self._spare.pop() if self._spare else check(cu.cuEventCreate(0), "create an event")
+            )
+            check(cu.cuEventRecord(self._handle, stream.handle), "record an event")
+
+    def wait(self) -> None:
+        with self._context:
+            check(cu.cuEventSynchronize(self._handle), "finish its work")
+
+    def seconds_since(self, earlier: Event) -> float:
+        self.wait()
+        with self._context:
+            elapsed = cu.cuEventElapsedTime(earlier._handle, self._handle)
+            return float(check(elapsed, "read a time")) / 1e3
+
+    def __del__(self) -> None:
+        if hasattr(self, "_handle"):
+            self._spare.append(self._handle)

@@ -121,7 +121,12 @@ class Allocation:
             return
         with Uninterrupted():  # or the cache could write them back over a later kernel's results
             target[:] = data
-            atoms = self._atoms(offset, data.size)
+            self.flush(offset, data.size)
+
+    def flush(self, offset: int, count: int) -> None:
+        """Let later submissions see what the host has written to a view from `read`."""
+        if not self._is_coherent:
+            atoms = self._atoms(offset, count)
             api.check(lib.vkFlushMappedMemoryRanges(self._heaps.device, 1, atoms), "write memory")
 
     def _atoms(self, offset: int, count: int) -> Handle:

@@ -10,7 +10,7 @@ import numpy as np
 from lazyml.codegen.kernel_ir.program import Program
 from lazyml.runtime import watchdog
 from lazyml.runtime.compiled import CompiledDevice
-from lazyml.runtime.device import Bytes, Executable
+from lazyml.runtime.device import Bytes, Executable, Part, Staged
 from lazyml.runtime.dispatch import Dispatch
 from lazyml.runtime.faults import TABLE_WORDS
 from lazyml.runtime.memory import Buffer, MemoryPool
@@ -24,6 +24,7 @@ from lazyml.runtime.vulkan.pipelines import MAX_ARGUMENT_BYTES, ArgumentMemory, 
 from lazyml.runtime.vulkan.queue import Queue
 from lazyml.runtime.vulkan.shaderc import find_compiler
 from lazyml.runtime.vulkan.staging import Staging
+from lazyml.runtime.vulkan.timestamps import Timestamp, Timestamps
 from lazyml.schedule.plan import Plan
 
 _GLSL_EXTENSIONS = {
@@ -70,6 +71,11 @@ class VulkanDevice(CompiledDevice):
         arguments = MemoryPool(
             self._argument_memory, self._free, 256, slab_bytes=1 << 18, counted=False
         )
+        # Its alignment is the largest atom in which memory may be flushed.
+        self._blocks = MemoryPool(
+            lambda n: self._allocate(n, "download"), self._free, 256, counted=False
+        )
+        self._timestamps = Timestamps(self.handle, physical, self.queue)
         self._fault = self._allocate(4 * TABLE_WORDS, "download")
         self._resources = Resources(
             self.handle, physical, self.queue, self.pipelines.layout, arguments, self._fault.address
@@ -107,7 +113,7 @@ class VulkanDevice(CompiledDevice):
         memory.free()
 
     def _pools(self) -> Iterable[MemoryPool]:
-        return self.pool, self._mapped, self._resources.arguments
+        return self.pool, self._mapped, self._blocks, self._resources.arguments
 
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes <= _MAPPED_BYTES and not self.why_lost:
@@ -136,7 +142,7 @@ class VulkanDevice(CompiledDevice):
         readable = buffer
         if not buffer.handle.is_readable:
             readable = self._mapped.allocate(out.size)
-            self._staging.copy(buffer, readable)
+            self._staging.copy(buffer, readable, out.size)
         ticket = self.queue.publish()
 
         def finish() -> None:
@@ -144,11 +150,25 @@ class VulkanDevice(CompiledDevice):
             self.queue.wait(ticket)
             out[:] = readable.handle.read(readable.offset, out.size)
             # Later work may set words too. That only leads to the full check, which waits for it.
-            words = self._fault.read(0, 4 * TABLE_WORDS)
-            if self.faults.tainted or words.any():
+            if self.may_have_faults():
                 self.faults.check(buffer)
 
         return finish
+
+    def stage(self, parts: Sequence[Part], nbytes: int) -> Staged:
+        self._refuse_if_lost()
+        return self._staging.stage(parts, self._blocks.allocate(nbytes))
+
+    def mark(self) -> Timestamp:
+        self._refuse_if_lost()
+        return self._timestamps.write()
+
+    def seconds_between(self, first: Timestamp, second: Timestamp) -> float:
+        self._refuse_if_lost()
+        return self._timestamps.seconds_between(first, second)
+
+    def may_have_faults(self) -> bool:
+        return bool(self.faults.tainted or self._fault.read(0, 4 * TABLE_WORDS).any())
 
     def _synchronize(self) -> None:
         self.queue.drain()

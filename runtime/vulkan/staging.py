@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lazyml.ir.sizes import round_up
-from lazyml.runtime.device import Bytes
+from lazyml.runtime.device import Bytes, Part, Staged
 from lazyml.runtime.memory import Buffer
 from lazyml.runtime.vulkan.allocation import Allocation
 from lazyml.runtime.vulkan.api import lib, new
@@ -62,13 +62,11 @@ class Staging:
             lib.vkCmdCopyBuffer(commands, staging.buffer, buffer.handle.buffer, 1, region)
             self._tickets[self._half] = ticket
 
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        """Copy one buffer to another with the next submission."""
+    def copy(self, source: Buffer, target: Buffer, nbytes: int) -> None:
+        """Copy bytes from one buffer to another with the next submission."""
         commands = self._queue.transfers()
         barrier(commands, TRANSFER, TRANSFER)
-        region = new(
-            "VkBufferCopy", srcOffset=source.offset, dstOffset=target.offset, size=target.nbytes
-        )
+        region = new("VkBufferCopy", srcOffset=source.offset, dstOffset=target.offset, size=nbytes)
         lib.vkCmdCopyBuffer(commands, source.handle.buffer, target.handle.buffer, 1, region)
 
     def download(self, buffer: Buffer, out: Bytes) -> None:
@@ -81,3 +79,29 @@ class Staging:
             lib.vkCmdCopyBuffer(commands, buffer.handle.buffer, staging.buffer, 1, region)
             queue.drain()
             piece[:] = staging.read(0, piece.size)
+
+    def stage(self, parts: Sequence[Part], block: Buffer) -> Staged:
+        """Submit copies into a mapped block, which the host then works on in place."""
+        queue, memory = self._queue, block.handle
+        commands = queue.transfers()
+        barrier(commands, TRANSFER, TRANSFER)
+        for buffer, offset, nbytes in parts:
+            region = new(
+                "VkBufferCopy",
+                srcOffset=buffer.offset,
+                dstOffset=block.offset + offset,
+                size=nbytes,
+            )
+            lib.vkCmdCopyBuffer(commands, buffer.handle.buffer, memory.buffer, 1, region)
+        ticket = queue.submit()
+
+        def wait() -> Bytes:
+            queue.wait(ticket)
+            return memory.read(block.offset, block.nbytes)  # type: ignore[no-any-return]
+
+        def send_back(target: Buffer) -> None:
+            memory.flush(block.offset, block.nbytes)
+            self.copy(block, target, block.nbytes)
+            queue.submit()
+
+        return Staged(wait, send_back)

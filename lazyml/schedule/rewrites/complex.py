@@ -150,7 +150,7 @@ def _for_both(index: Node, shape: Shape) -> Node:
 
 
 def _as_complex(pairs: Any, function: Callable[..., None], dtype: Any, *arguments: Any) -> None:
-    function(pairs.view(dtype.dtype)[..., 0], *arguments)
+    function(pairs.view(dtype.dtype), *arguments)
 
 
 # Arithmetic
