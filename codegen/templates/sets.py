@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 
 from lazyml.codegen.kernel_builder import KernelBuilder
-from lazyml.codegen.templates import pointwise, routines, rows, scan
+from lazyml.codegen.templates import pointwise, routines, rows, scan, windows
 from lazyml.codegen.templates.attention import decode, pipelined
 from lazyml.codegen.templates.attention import registers as attention_registers
 from lazyml.codegen.templates.attention import selection as attention
@@ -30,15 +30,25 @@ TemplateSet = Mapping[Op | None, Callable[[KernelBuilder], None]]
 
 
 def _for_workgroups(
-    max_row_threads: int, products: matmul.Preferences, attentions: attention.Preferences
+    max_row_threads: int,
+    least_window_threads: int,
+    products: matmul.Preferences,
+    attentions: attention.Preferences,
 ) -> TemplateSet:
     """The templates that divide a kernel among workgroups of threads with shared memory."""
+
+    def reduce(builder: KernelBuilder) -> None:
+        if blocks := windows.choose(builder, least_window_threads):
+            windows.build(builder, blocks)
+        else:
+            rows.row_kernel(builder, max_row_threads)
+
     attend = functools.partial(attention.attention, preferences=attentions)
     return {
         None: pointwise.pointwise,
         Op.UPDATE: pointwise.update,
         Op.SCATTER: pointwise.scatter,
-        Op.REDUCE: functools.partial(rows.row_kernel, max_threads=max_row_threads),
+        Op.REDUCE: reduce,
         Op.SCAN: scan.scan,
         Op.ROUTINE: routines.routine,
         Op.MATMUL: functools.partial(matmul.matmul, preferences=products),
@@ -50,6 +60,7 @@ def _for_workgroups(
 #: Sizes follow each kernel's shape, for the shortest running time.
 GPU = _for_workgroups(
     max_row_threads=1024,
+    least_window_threads=128,
     products=matmul.Preferences(vector_tiling.Preferences(threads=1024, steps=4)),
     attentions=attention.Preferences(),
 )
@@ -57,6 +68,7 @@ GPU = _for_workgroups(
 #: Small sizes and little unrolling, since a software driver takes longer to compile than to run.
 SOFTWARE_GPU = _for_workgroups(
     max_row_threads=64,
+    least_window_threads=0,
     products=matmul.Preferences(
         vector_tiling.Preferences(threads=64, steps=2),
         units=(2, 4),

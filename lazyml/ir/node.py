@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from lazyml.ir.dtypes import DType
 from lazyml.ir.scope import Scope
-from lazyml.ir.views import Shape
+from lazyml.ir.views import Shape, Window
 
 
 class Op(enum.Enum):
@@ -122,6 +122,10 @@ class Convolution(NamedTuple):
     padding: tuple[tuple[int, int], ...]
     dilation: tuple[int, ...]
     groups: int
+
+    def windows(self, sizes: Shape) -> tuple[Window, ...]:
+        """How a window of these sizes slides over a padded, channels-last image."""
+        return tuple(map(Window, itertools.count(1), sizes, self.stride, self.dilation))
 
 
 class HostWork(NamedTuple):

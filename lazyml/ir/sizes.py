@@ -13,6 +13,11 @@ def round_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
 
 
+def largest_divisor(size: int, most: int) -> int:
+    """The largest divisor of `size` that is at most `most`; 1 if there is none."""
+    return next((part for part in range(min(size, most), 1, -1) if size % part == 0), 1)
+
+
 def power_of_two_above(size: int) -> int:
     """The smallest power of two that is at least `size`."""
     return 1 << max(size - 1, 0).bit_length()

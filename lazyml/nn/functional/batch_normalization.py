@@ -11,7 +11,8 @@ import math
 
 from lazyml import ops
 from lazyml.ambient import grad_enabled
-from lazyml.nn.functional.normalization import channel_count, fitted, mean_along
+from lazyml.nn.functional.moments import moments
+from lazyml.nn.functional.normalization import fitted, per_channel
 from lazyml.nn.functional.operands import as_input, widened, with_operands
 from lazyml.nn.parameter import overwrite
 from lazyml.ops.conversion import TensorLike, cast
@@ -39,25 +40,20 @@ def batch_norm(
     """
     input = as_input(input, weight, bias, running_mean)
     x, dtype = widened(input)
-    shape = (channel_count(x),)
-
-    def per_channel(value: TensorLike, default: int = 0) -> Tensor:
-        given = ops.full(shape, default, x.dtype, device=x.device) if value is None else value
-        return fitted(given, x, shape, x.ndim - 2)
-
-    gain, shift = per_channel(weight, 1), per_channel(bias)
+    gain, shift = per_channel(weight, x, 1), per_channel(bias, x)
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm needs running_mean and running_var unless it is training")
-        scale = ops.rsqrt(per_channel(running_var) + eps) * gain
-        return cast((x - per_channel(running_mean)) * scale + shift, dtype)
+        scale = ops.rsqrt(per_channel(running_var, x) + eps) * gain
+        return cast((x - per_channel(running_mean, x)) * scale + shift, dtype)
 
     count = len(x) * math.prod(x.shape[2:])
     if not count:  # there are no statistics, so the running ones stay
         return cast(x * gain + shift, dtype)
     if count == 1:
         raise ValueError(f"training needs more than one value a channel, and got {x.shape}")
-    mean, variance = moments(input._snapshot())
+    mean, variance = batch_moments(input._snapshot())
+    shape = x.shape[1:2]
     for running, latest in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
         if running is not None:
             before = fitted(running, x, shape)
@@ -73,22 +69,10 @@ def other_axes(x: Tensor) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
 
 
-def moments(input: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and biased variance, from its differences from a value near the mean.
-
-    Half precision takes the channel's first value for that: float32 has digits to spare for it.
-    """
-    x, dtype = widened(input)
-    axes = other_axes(x)
-    if dtype.itemsize == 2:
-        first = input._snapshot()[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
-        near = ops.contiguous(cast(first, x.dtype))
-    else:
-        near = ops.contiguous(mean_along(x._snapshot(), axes))
-    difference = x - near
-    offset = mean_along(difference, axes)
-    variance = mean_along(difference * difference, axes) - offset * offset
-    return ops.contiguous(near + offset), ops.clip(variance, 0)
+def batch_moments(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean, which is stored, and its biased variance."""
+    mean, variance = moments(input, other_axes(input))
+    return ops.contiguous(mean), variance
 
 
 def _gradients(
@@ -96,7 +80,7 @@ def _gradients(
 ) -> Gradients:
     input, gain, _ = forward.inputs()
     if grad_enabled.get():  # a higher derivative passes through the statistics too
-        mean, variance = moments(input)
+        mean, variance = batch_moments(input)
     inverse = ops.rsqrt(variance + eps)
     return training_gradients(gradient, input, gain, mean, inverse, bool(forward.needs[0]))
 

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 from lazyml import ops
 from lazyml.autograd.composite import composite
+from lazyml.nn.functional.group_normalization import normalise_groups
+from lazyml.nn.functional.moments import mean_along
 from lazyml.nn.functional.operands import Sizes, as_input, beside, widened
 from lazyml.ops.arguments import as_shape
 from lazyml.ops.autocasting import in_full
 from lazyml.ops.conversion import TensorLike, as_tensors, cast
 from lazyml.ops.norms import vector_norm
-from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
-
-
-def mean_along(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """The mean, keeping the axes. Of no values it is 0, so that no NaN reaches a gradient."""
-    return reduce(x, "add", axes) / max(math.prod(x.shape[axis] for axis in axes), 1)
 
 
 def _standardized(x: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
@@ -106,6 +100,13 @@ def channel_count(x: Tensor) -> int:
     return x.shape[1]
 
 
+def per_channel(value: TensorLike, x: Tensor, default: int = 0) -> Tensor:
+    """A weight, bias or statistic of shape (C,), to broadcast against `x`."""
+    shape = (channel_count(x),)
+    given = ops.full(shape, default, x.dtype, device=x.device) if value is None else value
+    return fitted(given, x, shape, x.ndim - 2)
+
+
 def group_norm(
     input: TensorLike,
     num_groups: int,
@@ -117,13 +118,12 @@ def group_norm(
 
     `eps` is added to the variance. `weight` and `bias`, of shape (C,), then scale and shift.
     """
-    x, dtype = widened(in_full(as_input(input, weight, bias)))
+    input = as_input(input, weight, bias)
+    x, _ = widened(input)
     channels = channel_count(x)
     if num_groups < 1 or channels % num_groups:
         raise ValueError(f"{channels} channels do not split into {num_groups} groups")
-    groups = x.reshape(len(x), num_groups, channels // num_groups, math.prod(x.shape[2:]))
-    normal = _standardized(groups, (2, 3), eps).reshape(x.shape)
-    return cast(_affine(normal, weight, bias, (channels,), x.ndim - 2), dtype)
+    return normalise_groups(input, num_groups, per_channel(weight, x, 1), per_channel(bias, x), eps)
 
 
 def normalize(input: TensorLike, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:

@@ -140,6 +140,8 @@ def _maxima(image: Tensor, grid: Grid, return_indices: bool) -> list[Tensor]:
     count, places = math.prod(grid.size), grid.places(image.device)
     found = windows == peak if inside is None else (windows == peak) & inside
     first = chosen_place(windows, found, places, count, grid.axes)
+    if count <= dtypes.uint8.highest:  # the backward pass reads it for each window over a pixel
+        first = cast(ops.contiguous(cast(first, dtypes.uint8)), places.dtype)
 
     def rule(gradient: Tensor, forward: Forward) -> Gradients:
         return (grid.spread(ops.where(first == places, gradient.reshape(first.shape), 0)),)

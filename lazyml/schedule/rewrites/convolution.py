@@ -2,8 +2,7 @@
 
 The matrix of image patches (im2col) is a view, which the matmul template loads through without
 storing it. Images are channels-last, so the channels of one tap are neighbours in memory and load
-as vectors. A depthwise convolution, with one input channel per group, has nothing for matrix units
-to do, and is a reduction over the window instead.
+as vectors. Convolutions with one input channel per group are in `depthwise.py`.
 
 No weight is padded with zeros that would be multiplied by real values: an infinity would then
 spread as NaN.
@@ -21,6 +20,7 @@ from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.node import Convolution, Node
 from lazyml.ir.sizes import ceil_div, round_up
 from lazyml.ir.views import Shape, Span, Window
+from lazyml.schedule.rewrites import depthwise
 
 #: Few channels are padded with zeros up to a count that loads as one vector.
 _VECTOR_CHANNELS = 4
@@ -38,23 +38,19 @@ def forward(node: Node) -> Node:
 def _convolve(image: Node, weight: Node, conv: Convolution) -> Node:
     outputs, inputs, *window = weight.shape
     groups, rank = conv.groups, len(weight.shape)
-    patches, positions = _patches(image, tuple(window), conv)
-    pixels, _, depth = patches.shape
     if inputs == 1 and groups > 1:
-        patches = build.reshape(build.swap_axes(patches, 1, 2), (pixels, depth, groups, 1))
-        taps = build.swap_axes(build.reshape(weight, (outputs, depth)), 0, 1)
-        taps = build.reshape(build.boundary(taps), (depth, groups, outputs // groups))
-        result = _sum_of_products(patches, taps, 1)
-    else:
-        weight = build.pad(weight, 1, 0, depth // math.prod(window) - inputs)
-        taps = build.boundary(build.permute(weight, (0, *range(2, rank), 1)))
-        taps = build.swap_axes(build.reshape(taps, (groups, outputs // groups, depth)), 1, 2)
-        result = build.swap_axes(build.matmul(build.swap_axes(patches, 0, 1), taps), 0, 1)
+        return depthwise.forward(_windows(image, tuple(window), conv), weight)
+    patches, positions = _patches(image, tuple(window), conv)
+    depth = patches.shape[-1]
+    weight = build.pad(weight, 1, 0, depth // math.prod(window) - inputs)
+    taps = build.boundary(build.permute(weight, (0, *range(2, rank), 1)))
+    taps = build.swap_axes(build.reshape(taps, (groups, outputs // groups, depth)), 1, 2)
+    result = build.swap_axes(build.matmul(build.swap_axes(patches, 0, 1), taps), 0, 1)
     return build.reshape(result, (*positions, outputs))
 
 
-def _patches(image: Node, window: Shape, conv: Convolution) -> tuple[Node, Shape]:
-    """A view of shape (pixels, groups, taps * channels), and the shape that the pixels form."""
+def _windows(image: Node, window: Shape, conv: Convolution) -> Node:
+    """A view of shape (N, *positions, channels, *window)."""
     rank, channels = len(image.shape) - 1, image.shape[-1]
     is_padded = conv.groups == 1 and channels > 2
     missing = round_up(channels, _VECTOR_CHANNELS) - channels if is_padded else 0
@@ -64,22 +60,17 @@ def _patches(image: Node, window: Shape, conv: Convolution) -> tuple[Node, Shape
         image = build.pad(image, axis + 1, before, after)
     if missing:  # a copy that is made anyway takes the margins too, and its loads need no checks
         image = build.boundary(build.pad(image, rank, 0, missing))
-    windows = tuple(
-        Window(axis + 1, size, conv.stride[axis], conv.dilation[axis])
-        for axis, size in enumerate(window)
-    )
-    patches = build.view(image, views.window(image.shape, windows))
-    positions, channels = patches.shape[:rank], image.shape[-1] // conv.groups
+    return build.view(image, views.window(image.shape, conv.windows(window)))
+
+
+def _patches(image: Node, window: Shape, conv: Convolution) -> tuple[Node, Shape]:
+    """A view of shape (pixels, groups, taps * channels), and the shape that the pixels form."""
+    patches, rank = _windows(image, window, conv), len(window) + 1
+    positions, channels = patches.shape[:rank], patches.shape[rank] // conv.groups
     patches = build.reshape(patches, (*positions, conv.groups, channels, *window))
     patches = build.permute(patches, (*range(rank + 1), *range(rank + 2, 2 * rank + 1), rank + 1))
     shape = (math.prod(positions), conv.groups, math.prod(window) * channels)
     return build.reshape(patches, shape), positions
-
-
-def _sum_of_products(left: Node, right: Node, axis: int) -> Node:
-    wide = dtypes.accumulator(left.dtype)
-    products = build.elementwise("multiply", build.cast(left, wide), build.cast(right, wide))
-    return build.cast(build.reduce(products, "add", [axis]), left.dtype)
 
 
 class _Phases(NamedTuple):
@@ -115,6 +106,8 @@ def input_gradient(node: Node) -> Node:
     spatial, (batch, *_, channels) = node.shape[1:-1], node.shape
     if build.is_view(gradient, "permute"):
         gradient = build.boundary(gradient)
+    if weight.shape[0] == channels == conv.groups > 1 and max(conv.stride) > 1:
+        return depthwise.strided_input_gradient(gradient, weight, conv, node.shape)
     # A dilated window's taps do not fall into runs, so there the gradient is spread among zeros.
     gaps = [step if gap > 1 else 1 for step, gap in zip(conv.stride, conv.dilation, strict=True)]
     if max(gaps) > 1:
@@ -177,17 +170,14 @@ def weight_gradient(node: Node, capabilities: Capabilities) -> Node:
     image, gradient = node.inputs
     outputs, inputs, *window = node.shape
     groups = node.arg.groups
-    patches, _ = _patches(image, tuple(window), node.arg)
-    pixels, _, depth = patches.shape
     if build.is_view(gradient, "permute"):
         gradient = build.boundary(gradient)
-    gradient = build.reshape(gradient, (pixels, groups, outputs // groups))
     if inputs == 1 and groups > 1:
-        patches = build.reshape(build.swap_axes(patches, 1, 2), (pixels, depth, groups, 1))
-        gradient = build.reshape(gradient, (pixels, 1, groups, outputs // groups))
-        result = build.reshape(_sum_of_products(patches, gradient, 0), (depth, outputs))
-        return build.reshape(build.swap_axes(result, 0, 1), node.shape)
-
+        windows = _windows(image, tuple(window), node.arg)
+        return depthwise.weight_gradient(windows, gradient, capabilities)
+    patches, _ = _patches(image, tuple(window), node.arg)
+    pixels, _, depth = patches.shape
+    gradient = build.reshape(gradient, (pixels, groups, outputs // groups))
     rows = min(outputs // groups, 128)
     tiles = groups * ceil_div(outputs // groups, rows) * ceil_div(depth * max(rows, 64), _TILE)
     length = _run_length(pixels, tiles, capabilities)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from lazyml.ir import build, dtypes, views
 from lazyml.ir.elementwise import identity
 from lazyml.ir.node import BARRIER, Node, Op, under_reshapes
-from lazyml.schedule.node_kinds import IN_PLACE
+from lazyml.ir.views import Shape
+from lazyml.schedule.node_kinds import IN_PLACE, is_pairing
 from lazyml.schedule.rewrites.narrowing import passed_as
 
 _SEVERAL_RESULTS = (Op.ATTENTION, Op.ATTENTION_GRAD, Op.ROUTINE, Op.CUSTOM)
@@ -27,11 +28,16 @@ def simplify(node: Node) -> Node:
     source = node.inputs[0]
     match node.op:
         case Op.VIEW if node.arg.kind == "reshape":
-            return build.reshape(source, node.shape)
+            return _reshape(source, node.shape)
         case Op.VIEW if node.arg.kind == "permute":
             return _permute(source, node.arg.parameters)
         case Op.VIEW if node.arg.kind == "broadcast":
             return build.broadcast(source, node.shape)
+        case Op.VIEW if node.arg.kind in ("slice", "embed") and len(node.inputs) == 1:
+            return _spans_in_channels_last(node)
+        case Op.CONCAT if not is_pairing(node):
+            images = sum(piece.size for piece in node.inputs if _channels_last_order(piece))
+            return _in_channels_last(node) if 2 * images >= node.size else node
         case Op.REDUCE | Op.SCAN if all(source.shape[axis] == 1 for axis in node.arg.axes):
             return source
         case Op.REDUCE if order := _channels_last_order(source):
@@ -96,17 +102,42 @@ def _permute(source: Node, order: tuple[int, ...]) -> Node:
     return build.broadcast(build.permute(small, order), tuple(source.shape[a] for a in order))
 
 
+def _channels_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 def _channels_last_order(node: Node) -> tuple[int, ...] | None:
     """If `node` is a channels-first view of a computed channels-last image, its axis order."""
-    rank = len(node.shape)
-    order = (0, rank - 1, *range(1, rank - 1))
+    order = _channels_first(len(node.shape))
     if build.is_view(node, "permute") and node.arg.parameters == order and node.inputs[0].inputs:
         return order
     return None
 
 
+def _reshape(source: Node, shape: Shape) -> Node:
+    """Reshape `source`. An image whose pixels are regrouped or repeated keeps its channels last."""
+    image = source.inputs[0] if build.is_view(source, "broadcast") else source
+    order = _channels_last_order(image)
+    if not order or len(order) != len(source.shape) or shape[:2] != source.shape[:2]:
+        return build.reshape(source, shape)
+    stored = _permute(source, views.inverse_order(order))
+    regrouped = build.reshape(stored, (shape[0], *shape[2:], shape[1]))
+    return build.permute(regrouped, _channels_first(len(shape)))
+
+
+def _spans_in_channels_last(node: Node) -> Node:
+    """Slice or pad an image in the layout in which it is stored."""
+    if (order := _channels_last_order(node.inputs[0])) is None:
+        return node
+    image, back = node.inputs[0].inputs[0], views.inverse_order(order)
+    spans, shape = (tuple(x[axis] for axis in back) for x in (node.arg.parameters, node.shape))
+    is_slice = node.arg.kind == "slice"
+    how = views.slice_of(image.shape, spans) if is_slice else views.embed(shape, spans)
+    return build.permute(build.view(image, how), order)
+
+
 def _in_channels_last(node: Node) -> Node:
-    """Do elementwise work in the layout that convolutions produce, and permute afterwards.
+    """Do elementwise work, or join images, in the layout that convolutions produce.
 
     The work can then be a convolution's epilogue, and the permutation cancels at the next one.
     """
@@ -116,4 +147,5 @@ def _in_channels_last(node: Node) -> Node:
     back = views.inverse_order(order)
     inputs = tuple(_permute(source, back) if source.shape else source for source in node.inputs)
     shape = tuple(node.shape[axis] for axis in back)
-    return build.permute(Node(node.op, inputs, shape, node.dtype, node.arg), order)
+    arg = order[node.arg] if node.op is Op.CONCAT else node.arg
+    return build.permute(Node(node.op, inputs, shape, node.dtype, arg), order)

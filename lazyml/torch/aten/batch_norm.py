@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lazyml import ops
-from lazyml.nn.functional.batch_normalization import moments, other_axes, training_gradients
+from lazyml.nn.functional.batch_normalization import batch_moments, other_axes, training_gradients
 from lazyml.nn.functional.normalization import fitted
 from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
@@ -33,7 +33,7 @@ def _observed(
     x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
     """The batch's mean and variance, towards which the running ones are moved."""
-    (mean, variance), channels = moments(x), x.shape[1]
+    (mean, variance), channels = batch_moments(x), x.shape[1]
     count = x.size // channels
     unbiased = variance * (count / (count - 1) if count > 1 else float("nan"))
     for running, latest in ((running_mean, mean), (running_var, unbiased)):

@@ -7,8 +7,10 @@ from typing import Any
 
 from lazyml import ops
 from lazyml.ir.views import Shape
-from lazyml.nn.functional.batch_normalization import other_axes
-from lazyml.nn.functional.normalization import fitted, mean_along
+from lazyml.nn.functional import normalization
+from lazyml.nn.functional.group_normalization import group_gradients, group_statistics, normalised
+from lazyml.nn.functional.moments import mean_along
+from lazyml.nn.functional.normalization import fitted
 from lazyml.ops.conversion import cast
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
@@ -94,37 +96,30 @@ def rms_norm_backward(
     return wanted((of_x, _total(gradient * normal, rows, weight)), needs)
 
 
-def _in_groups(x: Tensor, batch: int, channels: int, pixels: int, groups: int) -> Tensor:
-    return wide_floats("group_norm", x).reshape(batch, groups, channels // groups, pixels)
-
-
 def per_channel(value: Tensor | None, x: Tensor) -> Tensor | None:
     return None if value is None else fitted(value, x, x.shape[1:2], x.ndim - 2)
 
 
 @lowers("native_group_norm")
-def group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
-    *sizes, eps = rest
-    normal, mean, inverse = _standardized(_in_groups(x, *sizes), (2, 3), eps)
-    normal = normal.reshape(x.shape)
-    output = affine(normal, per_channel(weight, normal), per_channel(bias, normal))
-    return output, mean.squeeze((2, 3)), inverse.squeeze((2, 3))
+def group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
+    (*_, groups, eps), x = rest, wide_floats("group_norm", input)
+    mean, inverse = group_statistics(input, groups, eps)
+    output = affine(normalised(x, mean, inverse, _gain(weight, x)), None, per_channel(bias, x))
+    return output, mean.squeeze(2), inverse.squeeze(2)
 
 
 @lowers("native_group_norm_backward", meta=False)
 def group_norm_backward(
     gradient: Tensor, x: Tensor, mean: Tensor, inverse: Tensor, weight: Tensor | None, *rest: Any
 ) -> Any:
-    *sizes, needs = rest
-    gradient, mean, inverse = wide(gradient), mean[..., None, None], inverse[..., None, None]
-    normal = (_in_groups(x, *sizes) - mean) * inverse
-    scaled = _in_groups(affine(gradient, per_channel(weight, gradient)), *sizes)
-    of_x = cast(_before_standardizing(scaled, normal, inverse, (2, 3)).reshape(x.shape), x.dtype)
-    like = ops.zeros(x.shape[1], x.dtype) if weight is None else weight
-    totals = (
-        _total(y, other_axes(x), like) for y in (gradient * normal.reshape(x.shape), gradient)
-    )
-    return wanted((of_x, *totals), needs)
+    statistics = (wide(statistic)[..., None] for statistic in (mean, inverse))
+    of_x, *totals = group_gradients(gradient, x, _gain(weight, wide(x)), *statistics)
+    dtype = (x if weight is None else weight).dtype
+    return wanted((of_x, *(cast(total.flatten(), dtype) for total in totals)), rest[-1])
+
+
+def _gain(weight: Tensor | None, x: Tensor) -> Tensor:
+    return normalization.per_channel(weight, x, 1)
 
 
 @lowers("_weight_norm_interface")
