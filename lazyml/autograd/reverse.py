@@ -14,6 +14,7 @@ from lazyml.ambient import autocast, grad_enabled, gradient_origin, no_grad
 from lazyml.ambient.modes import Mode, restorer
 from lazyml.autograd.rules import RULES
 from lazyml.autograd.rules.complex_numbers import HOLOMORPHIC, Conjugated
+from lazyml.ir import build
 from lazyml.ir.node import Node, Op
 from lazyml.ops.conversion import TensorLike, asarray, copy, expand
 from lazyml.runtime.device import Device
@@ -89,7 +90,19 @@ def _leading_to(targets: Collection[History], order: Sequence[History]) -> set[H
 def _add(first: Any, second: Any) -> Any:
     if isinstance(first, dict):
         return first | {k: _add(first[k], v) if k in first else v for k, v in second.items()}
+    node = second._node
+    if node.op is Op.SCATTER and second._history is None and _adds_to_zeros(node):
+        # The gradient of a few rows, as of a tied embedding, goes straight into the total.
+        operands = (first, *(Tensor(source, second._device) for source in node.inputs[1:]))
+        return apply(Op.SCATTER, operands, node.shape, node.dtype, node.arg)
     return apply(Op.ELEMENTWISE, (first, second), first._node.shape, first._node.dtype, "add")
+
+
+def _adds_to_zeros(scatter: Node) -> bool:
+    base = scatter.inputs[0]
+    base = base.inputs[0] if build.is_view(base, "broadcast") else base
+    is_zeros = base.op is Op.CONSTANT and not build.constant_value(base)
+    return is_zeros and scatter.arg.combine == "add"
 
 
 def propagate(

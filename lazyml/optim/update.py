@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lazyml.autograd.composite import composite
-from lazyml.autograd.rules.stored import is_stored
+from lazyml.autograd.rules.stored import before_widening, is_stored
 from lazyml.ir.dtypes import DType
 from lazyml.ops.complex_numbers import as_pairs, from_pairs
 from lazyml.ops.conversion import cast
@@ -42,6 +42,7 @@ def update_all(
         for param in batch:
             grad = param.grad
             assert grad is not None
+            grad = before_widening(grad)
             targets.append(param)
             targets += map(state[param].__getitem__, rule.names)
             grads.append(grad)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from lazyml.ir.node import Op
 from lazyml.ops.movement import contiguous
+from lazyml.schedule.node_kinds import is_widening_cast
 from lazyml.tensor.tensor import Tensor
 
 #: Unscaling and clipping add at most this many nodes.
@@ -27,3 +28,9 @@ def is_stored(gradient: Tensor) -> bool:
 
 def stored(gradient: Tensor) -> Tensor:
     return gradient if is_stored(gradient) else contiguous(gradient)
+
+
+def before_widening(gradient: Tensor) -> Tensor:
+    """The same values in half the bytes, if they come from a product under autocast."""
+    node = gradient.node
+    return Tensor(node.inputs[0], gradient.device) if is_widening_cast(node) else gradient

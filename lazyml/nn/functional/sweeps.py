@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from lazyml import ops
+from lazyml.ambient import grad_enabled
 from lazyml.autograd.composite import composite
 from lazyml.autograd.rules.table import summed
 from lazyml.autograd.transforms import vjp
@@ -48,16 +49,25 @@ class Sweep(NamedTuple):
         projection = rest[self._parts] if rest[self._parts :] else None
         return self.kind, projection, None if self.active is None else self.active[time]
 
-    def forward(self, inputs: Tensor, weight: Tensor, bias: Any, *rest: Tensor) -> list[Tensor]:
+    def forward(self, *operands: Any) -> list[Tensor]:
         """Each part of the state after each step."""
-        inputs, states = contiguous(inputs), [rest[: self._parts]]
-        for time in range(len(inputs))[self._order]:
-            options = self._options(time, rest)
-            states.append(tuple(_advanced(inputs[time], weight, bias, *options, *states[-1])))
-        return [ops.stack(part[self._order]) for part in zip(*states[1:], strict=True)]
+        return self.run(*operands)[1:]
 
-    def backward(self, inputs: Tensor, weight: Tensor, bias: Any, *rest: Tensor) -> list[Any]:
-        """The operands' gradients. `rest` ends with the results of `forward`, then theirs."""
+    def run(self, inputs: Tensor, weight: Tensor, bias: Any, *rest: Tensor) -> list[Tensor]:
+        """The state's product at each step, then what `forward` gives."""
+        inputs, state, found = contiguous(inputs), list(rest[: self._parts]), []
+        for time in range(len(inputs))[self._order]:
+            old, *state = _advanced(inputs[time], weight, bias, *self._options(time, rest), *state)
+            found.append((old, *state))
+        return [ops.stack(part[self._order]) for part in zip(*found, strict=True)]
+
+    def backward(
+        self, inputs: Tensor, weight: Tensor, bias: Any, *rest: Tensor, olds: Tensor | None = None
+    ) -> list[Any]:
+        """The operands' gradients. `rest` ends with the results of `forward`, then theirs.
+
+        The state's products are computed again, unless they are given as `olds`.
+        """
         parts, order = self._parts, self._order
         rest, after, given = rest[: -2 * parts], rest[-2 * parts : -parts], rest[-parts:]
         before = tuple(
@@ -65,13 +75,16 @@ class Sweep(NamedTuple):
             for start, states in zip(rest, after, strict=False)
         )
         hidden = cast(before[0], weight.dtype)
-        inputs, olds = contiguous(inputs), contiguous(linear(hidden, weight, bias))
+        inputs = contiguous(inputs)
+        olds = contiguous(linear(hidden, weight, bias)) if olds is None else olds
+        # A small product is quicker if its right operand is stored along the depth.
+        adjoint = contiguous(ops.conj(weight).T)
         steps = zip(*map(_Unstack.apply, (inputs, olds, *before, *given)), strict=True)
         carried, found = [ops.zeros_like(x) for x in rest[:parts]], []
         for time, (new, old, *others) in list(enumerate(steps))[order][::-1]:
             options = self._options(time, rest)
             of_new, of_old, total, *carried = _retreated(
-                new, old, weight, *options, *others, *carried
+                new, old, adjoint, *options, *others, *carried
             )
             found.append((of_new, of_old, total))
         of_inputs, of_olds, totals = (x[::-1][order] for x in zip(*found, strict=True))
@@ -107,12 +120,19 @@ def _step(
 def _advanced(
     new: Tensor, weight: Tensor, bias: Any, kind: str, projection: Any, active: Any, *state: Tensor
 ) -> list[Tensor]:
-    return _step(new, linear(state[0], weight, bias), kind, projection, active, state)
+    old = linear(state[0], weight, bias)
+    return [old, *_step(new, old, kind, projection, active, state)]
 
 
 @composite
 def _retreated(
-    new: Tensor, old: Tensor, weight: Tensor, kind: str, projection: Any, active: Any, *rest: Tensor
+    new: Tensor,
+    old: Tensor,
+    adjoint: Tensor,
+    kind: str,
+    projection: Any,
+    active: Any,
+    *rest: Tensor,
 ) -> list[Tensor]:
     """The gradients of a step's two products, of its output, and of the state before it.
 
@@ -125,20 +145,22 @@ def _retreated(
         return _step(new, old, kind, projection, active, state)
 
     of_new, of_old, of_hidden, *others = vjp(function, new, old, *rest[:parts])[1](totals)
-    return [of_new, of_old, totals[0], of_hidden + of_old @ ops.conj(weight), *others]
+    return [of_new, of_old, totals[0], of_hidden + linear(of_old, adjoint), *others]
 
 
 class _Tracked(Function):
     @staticmethod
     def forward(context: Any, sweep: Sweep, *operands: Tensor) -> State:
-        states = tuple(sweep.forward(*operands))
+        olds, *states = sweep.run(*operands)
         context.sweep = sweep
-        context.save_for_backward(*operands, *states)
-        return states
+        context.save_for_backward(olds, *operands, *states)
+        return tuple(states)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
-        return None, *context.sweep.backward(*context.saved_tensors, *gradients)
+        olds, *saved = context.saved_tensors
+        olds = None if grad_enabled.get() else olds  # it has no history
+        return None, *context.sweep.backward(*saved, *gradients, olds=olds)
 
 
 class _Unstack(Function):
