@@ -26,6 +26,8 @@ from lazyml.codegen.passes.rewriter import Rewriter
 from lazyml.ir import dtypes
 
 _MAX_UNROLLED = 150
+#: After so many iterations in all, Debian's driver stops a thread's loops silently.
+_MAX_ITERATIONS = 65535
 
 
 def narrowed(program, capabilities, subgroup_size):
@@ -36,7 +38,20 @@ def narrowed(program, capabilities, subgroup_size):
     program = rewriter.run()
     program.shared += rewriter.shared_arrays
     verify(program)  # among its rules: the whole workgroup reaches each barrier that was added
+    assert _iterations(program.body) <= _MAX_ITERATIONS, f"{program.name} is too long to imitate"
     return program
+
+
+def _iterations(block):
+    """Those of loops that are not unrolled. A count that is only known at run time is taken as 1."""
+    total = 0
+    for statement in block.statements:
+        inner = sum(map(_iterations, blocks_of(statement)))
+        if isinstance(statement, Loop):
+            count = (statement.count is not None and statement.count.constant) or 1
+            inner = count * (inner + (not statement.unroll))
+        total += inner
+    return total
 
 
 def _length(statement):
@@ -102,8 +117,9 @@ class _Tiles(_Subgroups):
     def _each(self, tile):
         """Loop over a thread's elements. Yields each one's index, row and column."""
         (lines, length), across = self._extent(tile), self.chip.matrix_units[0].columns
-        lane = self.thread % self.size
-        with self.loop(lines * length) as at:
+        lane, part = self.thread % self.size, min(length, 4)  # in parts, to save iterations
+        with self.loop(lines * length // part) as outer, self.loop(part, unroll=True) as inner:
+            at = outer * part + inner
             row = at if tile.use == "right" else lane // across * lines + at // length
             yield at, row, at % length if tile.use == "left" else lane % across
 
