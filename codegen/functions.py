@@ -66,7 +66,7 @@ _FUNCTIONS: dict[str, Implementation] = {
     "ceil": lambda x: -floats.to_whole(Math.FLOOR, -x),
     **_rows(floats, "signbit copysign"),
     **_rows(arithmetic, "divide sqrt rsqrt hypot"),
-    **_rows(exponential, "exp exp2 expm1 log log2 log10 log1p sigmoid"),
+    **_rows(exponential, "exp exp2 expm1 log log2 log10 log1p sigmoid rough_exp rough_sigmoid"),
     **_rows(hyperbolic, "sinh cosh tanh asinh acosh atanh erf erfc"),
     **_rows(trigonometric, "sin cos tan asin acos atan atan2"),
     **_rows(integers, "left_shift right_shift"),

@@ -73,7 +73,7 @@ if TYPE_CHECKING:
     from lazyml.io import load, save
     from lazyml.ops.custom import custom_kernel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = ops.namespace.VERSIONS[-1]
 __array_namespace_info__ = ops.namespace.Info
 

@@ -158,7 +158,7 @@ class Device(abc.ABC):
 
     @functools.cached_property
     def _blocks(self) -> MemoryPool:
-        """The memory of `stage`. It is pooled, since touching fresh pages takes as long as a copy."""
+        """The memory of `stage`, pooled since touching fresh pages takes as long as a copy."""
         zeros = functools.partial(np.zeros, dtype=np.uint8)
         return MemoryPool(zeros, lambda _: None, 64, slab_bytes=0, counted=False)
 

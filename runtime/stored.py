@@ -40,11 +40,11 @@ class Entry:
     def __init__(self, kind: str, subject: Any, *context: object) -> None:
         """The reprs of `context` complete the key."""
         self._table = Table(subject)
-        self._key = kind, json.dumps(self._table.rows), *context
+        self._kind, self._key = kind, (json.dumps(self._table.rows), *context)
 
     def read(self) -> Any:
         """The value, or None."""
-        if data := disk_cache.read(*self._key):
+        if data := disk_cache.read(self._kind, *self._key):
             with _tolerating(ValueError, RecursionError):
                 return self._table.decode(json.loads(data))
         return None
@@ -52,14 +52,15 @@ class Entry:
     def write(self, value: Any) -> None:
         with _tolerating():
             rows = json.dumps(self._table.encode(value), separators=(",", ":"))
-            disk_cache.write(rows.encode(), *self._key)
+            disk_cache.write(rows.encode(), self._kind, *self._key)
 
 
 @contextlib.contextmanager
 def _tolerating(*others: type[Exception]) -> Iterator[None]:
+    errors: tuple[type[Exception], ...] = (EncodingError, *others)
     try:
         yield
-    except (EncodingError, *others) as error:
+    except errors as error:
         settings.debug(1, f"the disk cache is passed over: {error}")
 
 

@@ -5,6 +5,7 @@ The rates are well below what devices of each kind reach, so the estimates err t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 
 from lazyml.ir import dtypes
@@ -14,6 +15,7 @@ from lazyml.schedule.plan import Plan
 from lazyml.schedule.reports.cost import bytes_moved, flops
 
 SUBMISSION_SECONDS = 0.5
+_BRIEF_SECONDS = 5e-4
 #: Operations and bytes a second: of one compute unit of a discrete card, and of any other GPU.
 _UNIT_RATES = (1e11, 5e9)
 _SMALL_GPU_RATES = (1e11, 1e10)
@@ -32,6 +34,12 @@ def estimated_seconds(kernel: Kernel, device: Device) -> float:
     if any(node.dtype is dtypes.float64 for node in kernel.outputs):
         arithmetic /= 32
     return max(flops(kernel) / arithmetic, bytes_moved(kernel) / bandwidth, _LAUNCH_SECONDS)
+
+
+def is_brief(plan: Plan, device: Device) -> bool:
+    """Whether submitting a plan may be a noticeable part of its time."""
+    elapsed = itertools.accumulate(estimated_seconds(step.kernel, device) for step in plan.steps)
+    return all(seconds <= _BRIEF_SECONDS for seconds in elapsed)
 
 
 def submissions(plan: Plan, device: Device) -> list[range]:

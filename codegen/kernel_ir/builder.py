@@ -562,6 +562,9 @@ class Builder:
     def tile_product(self, left: Value, right: Value, accumulator: Value) -> Value:
         return self.effect(Basic.TILE_PRODUCT, accumulator.type, left, right, accumulator)
 
+    def tile_exceeds(self, tile: Value, limits: Value) -> Value:
+        return self.effect(Basic.TILE_EXCEEDS, dtypes.bool, tile, limits)
+
     def tile_map(self, name: str, body: Callable[..., Value], *tiles: Value) -> Value:
         """`body(row, column, *elements)` for each element of float32 tiles. It may store."""
         types = [dtypes.uint32, dtypes.uint32, *(tile.dtype for tile in tiles)]

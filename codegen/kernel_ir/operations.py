@@ -135,6 +135,8 @@ class Basic(_Opcode):
     TILE_FILL = auto()
     #: (left, right, accumulator) `left @ right + accumulator`, on the matrix units.
     TILE_PRODUCT = auto()
+    #: (tile, limits) Whether any element of a subgroup's tile is above the same one of another.
+    TILE_EXCEEDS = auto()
 
 
 @dataclass(frozen=True)

@@ -218,6 +218,13 @@ def _basic_fits(op: Basic, value: Instruction) -> bool:
             return is_tile and len(operands) == 1 and is_scalar(operands[0], _FLOAT32)
         case Basic.TILE_PRODUCT:
             return _product_fits(value)
+        case Basic.TILE_EXCEEDS:
+            return (
+                is_condition(value)
+                and len(operands) == 2
+                and isinstance(source := operands[0].type, Tile)
+                and (source.scope, source) == ("subgroup", operands[1].type)
+            )
 
 
 def _product_fits(value: Instruction) -> bool:

@@ -47,7 +47,9 @@ from lazyml.codegen.kernel_ir.program import (
 )
 from lazyml.codegen.kernel_ir.types import Memory, Tile
 
-_NEED_SUBGROUPS = frozenset({Builtin.SUBGROUP, Basic.SHUFFLE_XOR, Basic.TILE_PRODUCT})
+_NEED_SUBGROUPS = frozenset(
+    {Builtin.SUBGROUP, Basic.SHUFFLE_XOR, Basic.TILE_PRODUCT, Basic.TILE_EXCEEDS}
+)
 _DIFFER_BY_THREAD = frozenset({Builtin.THREAD, Builtin.SUBGROUP})
 
 

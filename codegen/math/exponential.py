@@ -136,6 +136,16 @@ def sigmoid(x: Value) -> Value:
 
 
 @subroutine
+def rough_exp(x: Value) -> Value:
+    return exp(x) if x.dtype is dtypes.float64 else rough_exp2(x * LOG2_E)
+
+
+@subroutine
+def rough_sigmoid(x: Value) -> Value:
+    return 1 / (rough_exp(-x) + 1)
+
+
+@subroutine
 def exp2(x: Value) -> Value:
     if x.dtype is dtypes.float32 and not x.builder.capabilities.processor:
         return x.builder.apply(Math.EXP2, x)

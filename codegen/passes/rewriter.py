@@ -66,7 +66,7 @@ _FOLDED: dict[Operator | Math, Callable[..., int]] = {
     Math.MAX: max,
 }
 #: Threads run these together, so they must stay where they are.
-_ORDERED = frozenset({Basic.SHUFFLE_XOR, Basic.TILE_FILL, Basic.TILE_PRODUCT})
+_ORDERED = frozenset({Basic.SHUFFLE_XOR, Basic.TILE_FILL, Basic.TILE_PRODUCT, Basic.TILE_EXCEEDS})
 
 
 class Rewriter(Builder):

@@ -291,7 +291,13 @@ class CPrinter(Printer):
                 return self.pack_halves(*map(self.bare, operands))
             case Basic.UNPACK_HALF:
                 return self.from_half("(ushort)({} >> 16u * {})".format(*map(self.use, operands)))
-            case Basic.DOT_PAIRS | Basic.SHUFFLE_XOR | Basic.TILE_FILL | Basic.TILE_PRODUCT:
+            case (
+                Basic.DOT_PAIRS
+                | Basic.SHUFFLE_XOR
+                | Basic.TILE_FILL
+                | Basic.TILE_PRODUCT
+                | Basic.TILE_EXCEEDS
+            ):
                 raise self.cannot_spell(value)
 
     def _wrapping(self, left: str, op: str, right: str, dtype: DType) -> str:

@@ -237,6 +237,17 @@ class _GlslPrinter(Printer):
                 self.line(
                     f"coopMatReduceNV({self.name(value)}, {self.arguments(value.operands)}, {how});"
                 )
+            case Basic.TILE_EXCEEDS:
+                self._extensions |= {
+                    "GL_KHR_shader_subgroup_vote",
+                    "GL_EXT_control_flow_attributes",
+                }
+                name, tile, limits = self.name(value), *map(self.use, value.operands)
+                at = f"{name}_at"
+                self.line(f"{head} = false;")
+                self.line(f"[[unroll]] for (int {at} = 0; {at} < {tile}.length(); {at}++)")
+                self.line(f"    {name} = any(bvec2({name}, {tile}[{at}] > {limits}[{at}]));")
+                self.line(f"{name} = subgroupAny({name});")
             case Math.MULTIPLY_HIGH:
                 self.line(f"{head}, {self.name(value)}_low;")
                 results = f"{self.name(value)}, {self.name(value)}_low"
@@ -364,7 +375,7 @@ class _GlslPrinter(Printer):
             case Basic.UNPACK_HALF:
                 self._type(dtypes.float16)
                 return f"float(unpackFloat2x16({self.bare(operands[0])})[{self.bare(operands[1])}])"
-            case Basic.DOT_PAIRS:
+            case Basic.DOT_PAIRS | Basic.TILE_EXCEEDS:
                 raise self.cannot_spell(value)
             case Basic.SHUFFLE_XOR:
                 self._extensions.add("GL_KHR_shader_subgroup_shuffle")

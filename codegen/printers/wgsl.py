@@ -314,6 +314,7 @@ class _WgslPrinter(Printer):
                 | Basic.SHUFFLE_XOR
                 | Basic.TILE_FILL
                 | Basic.TILE_PRODUCT
+                | Basic.TILE_EXCEEDS
             ):
                 raise self.cannot_spell(value)
 

@@ -20,11 +20,12 @@ from lazyml.codegen.kernel_ir.program import Block, Declare, Store
 from lazyml.codegen.kernel_ir.types import Memory, register_dtype, register_words
 from lazyml.codegen.templates.teams import Teams
 from lazyml.codegen.templates.vectors import RUN, vector_width
+from lazyml.ir.build import is_view
 from lazyml.ir.elementwise import identity
 from lazyml.ir.frame import Frame
 from lazyml.ir.index import ZERO, Index
 from lazyml.ir.node import Node, Op
-from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below
+from lazyml.ir.sizes import ceil_div, power_of_two_above, power_of_two_below, round_up
 
 #: The most elements of a row that one thread keeps between sweeps.
 _MAX_KEPT = 32
@@ -144,8 +145,7 @@ class _RowKernel:
         self.teams = tuned(self._widened(teams, max_threads), self.vectors)
         self.steps = ceil_div(self.vectors, self.teams.size)
         self.keeps = self._is_short(self.teams) and self._holds(self.teams, self.steps)
-        in_flight = (n for n in range(_IN_FLIGHT, 1, -1) if self._holds(self.teams, n))
-        self.unrolled = self.steps if self.keeps else power_of_two_below(next(in_flight, 1))
+        self.unrolled = self.steps if self.keeps else self._steps_in_round()
 
         workgroup = builder.launch(ceil_div(self.rows, self.teams.count), self.teams.threads)
         row = workgroup * self.teams.count + self.teams.team
@@ -164,6 +164,15 @@ class _RowKernel:
         first = builder.bind("first", builder.index(start + head) // width, vectors)
         self.evaluator.aligned = start + head, first * width
         return head
+
+    def _steps_in_round(self) -> int:
+        """How many vectors a thread loads at once. The last round should not be mostly idle."""
+        counts = [n for n in range(_IN_FLIGHT, 2 * _IN_FLIGHT) if self._holds(self.teams, n)]
+        if not counts:
+            return 2 if self._holds(self.teams, 2) else 1
+        if self.builder.generic or self.steps > 8 * _IN_FLIGHT:
+            return _IN_FLIGHT
+        return min(counts, key=lambda n: round_up(self.steps, n))
 
     def _is_short(self, teams: Teams) -> bool:
         elements = ceil_div(self.vectors, teams.size) * self.width
@@ -259,8 +268,9 @@ class _RowKernel:
                     self.sweeps.append(_Sweep({outer, builder.block}, builder.block, slot))
                 for node, partial in partials.items():
                     value = evaluator.flat(node.inputs[0], position)
-                    value = value if exists is None else builder.select(exists, value, starts[node])
-                    total = combine(node.arg.combine, builder.load(partial, evaluator.lane), value)
+                    before = builder.load(partial, evaluator.lane)
+                    total = combine(node.arg.combine, before, value)
+                    total = total if exists is None else builder.select(exists, total, before)
                     builder.store(partial, evaluator.lane, total)
                 for node, array in arrays.items():
                     builder.store(array, evaluator.lane, evaluator.flat(node, position))
@@ -269,6 +279,8 @@ class _RowKernel:
                     for node, array in arrays.items():
                         evaluator.write(node, array, position)
 
+        if self.along:
+            self._compute_once([*(node.inputs[0] for node in reductions), *outputs])
         with self._steps() as (step, vector, exists):
             visit(self.width, functools.partial(self._position, vector), exists, step)
         if self.edges:
@@ -276,6 +288,15 @@ class _RowKernel:
                 visit(1, lambda lane: position, None, None)
         for node, partial in partials.items():
             self._finish(node, partial)
+
+    def _compute_once(self, roots: list[Node]) -> None:
+        """Ahead of a sweep, compute what `roots` need that is the same all along the row."""
+        start, nodes = self.frame.position(self.first_row, ZERO), list(roots)
+        for node in nodes:
+            if node.op is Op.ELEMENTWISE or is_view(node, "reshape"):
+                nodes += (x for x in node.inputs if x.size == node.size and x not in nodes)
+            elif is_view(node, "broadcast") and Frame.of_broadcast(node) == self.frame:
+                self.evaluator.flat(node, start)
 
     def _finish(self, node: Node, partial: Memory) -> None:
         """Combine the threads' partial results, and hand the evaluator the total."""

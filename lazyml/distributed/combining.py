@@ -1,8 +1,8 @@
 """Combines the ranks' host arrays, so that every rank gets the same bits.
 
 MPI's own reduction copies its data several times, on one core. So the ranks of a machine meet in
-windows of shared memory. Each combines one share of an array for all of them, passes only that share
-between machines, and hands the result out. Several threads do so at once, each with its own window.
+windows of shared memory. Each combines one share of an array for all of them, passes only that
+share between machines, and hands the result out. Several threads do so, each with its own window.
 """
 
 from __future__ import annotations
@@ -40,7 +40,9 @@ class Combiner:
         """`everyone` is the job's communicator, and `machine` has the ranks that share memory."""
         self._mpi, self._everyone, self._machine = mpi, everyone, machine
         has_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-        self._threads = (threads or min(usable_cores(), _MAX_THREADS)) if has_threads else 1
+        # Threads spin at the windows' fences, and stall each other if they take all the cores.
+        affordable = min(max(usable_cores() // 2, 1), _MAX_THREADS)
+        self._threads = (threads or affordable) if has_threads else 1
         self._pool = ThreadPoolExecutor(self._threads, "lazyml-exchange")
         self._windows: list[_Window] | None = None
 
@@ -159,4 +161,3 @@ def _fold(total: Array, others: Sequence[Array], op: str) -> None:
     carry += 0x7FFF  # to the nearest, and at a tie to the even one
     bits += carry
     np.right_shift(bits, 16, out=total.view(np.uint16), casting="unsafe")
-

@@ -35,9 +35,9 @@ class DataParallel(Module):
     With `devices`, one process drives them all, and the module moves to the first. A call splits
     its tensor arguments along their first axis, and joins the results on that device.
 
-    Tensors travel in buckets of up to `bucket_cap_mb` MiB. Under MPI, each leaves while the backward
-    pass goes on, and `exchange_dtype=lm.bfloat16` halves the bytes of gradients that would travel
-    as float32. The module stays available as `module`.
+    Tensors travel in buckets of up to `bucket_cap_mb` MiB. Under MPI, each leaves while the
+    backward pass goes on, and `exchange_dtype=lm.bfloat16` halves the bytes of gradients that would
+    travel as float32. The module stays available as `module`.
     """
 
     exchange_dtype = dtypes.float32  # for pickles that have none

@@ -33,6 +33,8 @@ FUNCTIONS: dict[str, FunctionSpec] = {
     **_rows(
         "exp exp2 expm1 log log2 log10 log1p tanh sigmoid erf erfc", FunctionSpec(1, "float", 8)
     ),
+    # Quicker forms, which are exact for an operand that differs from the given one in its last bit.
+    **_rows("rough_exp rough_sigmoid", FunctionSpec(1, "float", 4)),
     **_rows("sin cos tan asin acos atan sinh cosh asinh acosh atanh", FunctionSpec(1, "float", 16)),
     **_rows("add multiply maximum minimum", FunctionSpec(2, "any")),
     "subtract": FunctionSpec(2, "number"),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lazyml.ir.index import Index, ravel, unravel
 from lazyml.ir.node import Node
-from lazyml.ir.views import Shape
+from lazyml.ir.views import Shape, broadcast_axes
 
 
 class Frame(NamedTuple):
@@ -41,6 +41,10 @@ class Frame(NamedTuple):
     @staticmethod
     def of_reduction(node: Node) -> Frame:
         return Frame.of(node.inputs[0].shape, node.arg.axes)
+
+    @staticmethod
+    def of_broadcast(node: Node) -> Frame:
+        return Frame.of(node.shape, broadcast_axes(node.arg))
 
     def _extents(self, reduced: bool) -> list[int]:
         return [n for n, flag in zip(self.shape, self.reduced, strict=True) if flag == reduced]

@@ -60,7 +60,7 @@ def _distinct_elements(x: Tensor, equal_nan: bool) -> Tensor:
         return x.copy()
     keys, least = _narrowed(x)
     ordered = sort(keys)
-    values = taken(ordered, *nonzero_int32(_opens(ordered, equal_nan)))
+    values = taken(ordered, nonzero_int32(_opens(ordered, equal_nan))[0])
     return values if least is None else cast(values, x.dtype) + least
 
 

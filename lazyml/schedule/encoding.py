@@ -96,7 +96,7 @@ class Table:
         return name
 
     def _row(self, value: Any) -> Row:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is tuple or kind is list:
             return kind.__name__, *self._all(value)
         if kind is Node:  # its number keeps it apart from a twin
@@ -163,11 +163,12 @@ def _assemble(tag: str, items: list[Any]) -> Any:
     if ":" in tag:
         kind = _named(tag)
         if issubclass(kind, tuple):
-            return kind._make(items)  # type: ignore[attr-defined]
+            return kind._make(items)
         if issubclass(kind, enum.Enum):
             return kind[items[0]]
         return kind(**dict(zip(_described(kind)[1], items, strict=True)))
-    match tag, *items:
+    row: list[Any] = [tag, *items]
+    match row:
         case "node", op, shape, dtype, arg, *inputs, _:
             return Node(op, tuple(inputs), shape, dtype, arg)
         case "literal", value:

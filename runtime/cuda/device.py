@@ -96,7 +96,7 @@ class CudaDevice(CompiledDevice):
         """Host memory that the device can copy to and from without the host's waiting."""
         with self.context:
             address = check(cu.cuMemHostAlloc(nbytes, 0), f"pin {nbytes:,} more bytes")
-        return np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(address))
 
     def _unpin(self, memory: Bytes) -> None:
         self.synchronize()

@@ -76,7 +76,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "threefry": threefry,
     **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan", "atan2")},
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "rough_exp": np.exp,
+    **dict.fromkeys(("sigmoid", "rough_sigmoid"), lambda x: 1 / (1 + np.exp(-x))),
     **{name: getattr(np, f"arc{name[1:]}") for name in ("asinh", "acosh", "atanh")},
 }
 

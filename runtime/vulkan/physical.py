@@ -211,11 +211,12 @@ class PhysicalDevice:
     def subgroup_size(self) -> int:
         """The subgroup size that kernels may rely on.
 
-        It is 1 unless subgroups can shuffle, and are known to be full and all of one size.
+        It is 1 unless subgroups can shuffle and vote, and are known to be full and all of one size.
         """
         eleven, thirteen = self.properties11, self.properties13
         if not (
             eleven.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+            and eleven.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_VOTE_BIT
             and eleven.subgroupSupportedStages & lib.VK_SHADER_STAGE_COMPUTE_BIT
             and self.features13.computeFullSubgroups
         ):

@@ -5,6 +5,9 @@ The value that a submission signals is its *ticket*.
 The host may read results only after a barrier, which idles the device for 2 us. So that barrier is
 normally sent only when the host wants to read. If the host read the previous work's results, it
 will probably read these too, and the barrier is sent with the work.
+
+A submission costs the host and the device a few microseconds each. So brief work that finds the
+device busy is held back, and goes out with later work or when anything waits for it.
 """
 
 from __future__ import annotations
@@ -36,6 +39,7 @@ _SHADER_ACCESS = new(
 _WAIT_NANOSECONDS = 100_000_000
 #: A wait polls this long before it sleeps, since waking up takes longer than many kernels.
 _SPIN_SECONDS = 0.01
+_MAX_HELD = 3
 
 
 def barrier(commands: Handle, before: int, after: int) -> None:
@@ -60,13 +64,15 @@ class Queue:
             "VkSemaphore[]", [api.create(lib.vkCreateSemaphore, device, "VkSemaphore", info)]
         )
 
-        #: The ticket of the last submission, and the last that is known to have finished.
-        self.submitted = self._finished = 0
+        #: The last ticket that was given out, the last that was sent, and the last that is known
+        #: to have finished.
+        self.submitted = self._sent = self._finished = 0
+        self._held: list[Handle] = []
         self._failure: DeviceError | None = None
         self._waiting: Handle | None = None
         self._disposals: deque[tuple[int, Callable[[], None]]] = deque()
 
-        self._value, self._batch = ffi.new("uint64_t*"), ffi.new("VkCommandBuffer[3]")
+        self._value, self._batch = ffi.new("uint64_t*"), ffi.new("VkCommandBuffer[]", _MAX_HELD + 3)
         self._signal = new(
             "VkTimelineSemaphoreSubmitInfo",
             signalSemaphoreValueCount=1,
@@ -117,6 +123,16 @@ class Queue:
             self._waiting = commands
         return self._waiting
 
+    def submit_brief(self, commands: Handle) -> None:
+        """Like `submit`, for work that is so brief that nothing is lost if it starts late."""
+        is_awaited = self._drained or self._waiting is not None or self._failure
+        if is_awaited or len(self._held) == _MAX_HELD or self.has_finished(self._sent):
+            self.submit(commands)
+            return
+        self._readable, self.submitted = False, self.submitted + 1
+        totals.submits += 1
+        self._held.append(commands)
+
     def submit(self, commands: Handle | None = None) -> int:
         """Submit the waiting copies and `commands`, and return the ticket that covers all work."""
         if self._failure:
@@ -133,19 +149,21 @@ class Queue:
                 self.end(copies)
                 self._send([copies, *batch])
                 self.dispose(lambda: self.free(copies))
-        elif batch:
+        elif batch or self._sent < self.submitted:
             self._send(batch)
         self._readable, self._drained = readable, self._drained and commands is None
         return self.submitted
 
     def _send(self, batch: list[Handle]) -> None:
-        self._batch[0 : len(batch)] = batch
-        self._submission.commandBufferCount = len(batch)
+        everything = self._held + batch
+        self._batch[0 : len(everything)] = everything
+        self._submission.commandBufferCount = len(everything)
+        totals.submits += bool(batch)
         # Python sees Ctrl-C after a call, so the ticket is counted just before it.
-        self._value[0] = self.submitted = self.submitted + 1
+        self._value[0] = self.submitted = self._sent = self.submitted + 1
+        self._held = []
         if result := lib.vkQueueSubmit(self._queue, 1, self._submission, NULL):
             self._check(result, "submit work")
-        totals.submits += 1
 
     def has_finished(self, ticket: int) -> bool:
         if ticket > self._finished:
@@ -157,7 +175,7 @@ class Queue:
         return ticket <= self._finished
 
     def wait(self, ticket: int) -> None:
-        if ticket > self.submitted:
+        if ticket > self._sent:
             ticket = min(ticket, self.submit())
         until = time.perf_counter() + self._spin_seconds
         while not self._failure and not self.has_finished(ticket) and time.perf_counter() < until:

@@ -147,6 +147,7 @@ def test_no_samples(rng, name):
 
 def test_every_kind_of_node_has_a_rule():
     never_mapped = {Op.BUFFER, Op.CONSTANT, Op.SCALAR, Op.IOTA, Op.STAND_IN, Op.DEQUANTIZE}
+    never_mapped.add(Op.JOIN)  # only the scheduler makes it
     assert set(Op) - never_mapped == batching._RULES.keys()
 
 

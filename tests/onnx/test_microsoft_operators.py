@@ -104,10 +104,15 @@ def test_the_operators_of_diffusion_models(floats):
     assert_close(ours(*one_node(MS + "BiasAdd", [x[0], bias, x[1]])), [x[0] + bias + x[1]])
 
 
+def _unsaturated(weights):
+    """On x86 without VNNI, onnxruntime's sums overflow for signed weights of more than 7 bits."""
+    return weights // 2 if weights.dtype == np.int8 else weights
+
+
 @each_sign
 @pytest.mark.parametrize("columns", [(), (5,)])
 def test_integer_products(floats, codes, dtype, columns):
-    a, b, bias = codes(2, 3, 16), codes(16, 5, dtype=dtype), floats(5)
+    a, b, bias = codes(2, 3, 16), _unsaturated(codes(16, 5, dtype=dtype)), floats(5)
     scale, zero = abs(floats(*columns)) / 100, codes(*columns, dtype=dtype)
     inputs = [a, b, f32(0.01), scale, np.uint8(99), zero, bias]
     assert_agrees(MS + "MatMulIntegerToFloat", inputs, constant=[1])
@@ -120,7 +125,7 @@ def test_integer_products(floats, codes, dtype, columns):
 
 @pytest.mark.parametrize("columns", [(), (16,)])
 def test_an_lstm_with_integer_weights(floats, codes, columns):
-    weights = [codes(2, n, 16, dtype=np.int8) for n in (6, 4)]
+    weights = [_unsaturated(codes(2, n, 16, dtype=np.int8)) for n in (6, 4)]
     steps = [abs(floats(2, *columns)) / 100, np.zeros((2, *columns), np.int8)] * 2
     inputs = [floats(5, 1, 6), *weights, floats(2, 32), None, floats(2, 1, 4), None, None, *steps]
     options = {"direction": "bidirectional", "hidden_size": 4, "constant": [1, 2]}

@@ -57,7 +57,9 @@ def test_decoding_costs_what_the_window_does_however_long_the_cache(large_gpu):
     assert costs(32768, window=4096) == costs(4096)
 
 
-@pytest.mark.parametrize("options", [{}, {"window": 4096, "softcap": 50.0}, {"dropout_p": 0.1}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"window": 4096, "softcap": 50.0}, {"dropout_p": 0.1}], ids=str
+)
 def test_memory_grows_linearly_with_length(large_gpu, options):
     short, long = (sum(_training_plan(n, **options).plan.allocations) for n in (8192, 32768))
     assert long <= 4 * short

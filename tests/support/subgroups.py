@@ -43,7 +43,7 @@ def narrowed(program, capabilities, subgroup_size):
 
 
 def _iterations(block):
-    """Those of loops that are not unrolled. A count that is only known at run time is taken as 1."""
+    """Those of loops that are not unrolled. A count that is known only at run time is 1."""
     total = 0
     for statement in block.statements:
         inner = sum(map(_iterations, blocks_of(statement)))

@@ -1,6 +1,7 @@
 """What an exchange of gradients costs, alone and within training steps.
 
-`tools/bench --exchange` starts two ranks. For more, run `mpiexec -n 8 python -m tools.benchmarks.exchange`.
+`tools/bench --exchange` starts two ranks. For more, run
+`mpiexec -n 8 python -m tools.benchmarks.exchange`.
 """
 
 from __future__ import annotations
@@ -21,8 +22,6 @@ from lazyml import distributed, nn
 from tools.benchmarks.rows import ROWS
 from tools.benchmarks.side import Side
 
-#: The exchange alone, and the rows of `rows.py` whose training steps are timed.
-PARTS = ["alone", "17", "15"]
 #: The most seconds that two ranks may take to exchange 100 MiB of float32 gradients.
 _TARGET = 0.03
 _DTYPES = (lm.float32, lm.bfloat16)
@@ -136,7 +135,7 @@ def _time_steps(row: str, dtype: lm.DType | None, tiny: bool, traces: Path | Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help="`alone`, or rows that train")
+    parser.add_argument("parts", nargs="*", default=["alone"], help="`alone`, or rows that train")
     parser.add_argument("--device", help="a lazyml device; by default, each rank's GPU")
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="keep the timelines here")
     parser.add_argument("--tiny", action="store_true", help="try it at a size of no interest")

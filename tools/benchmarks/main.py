@@ -19,6 +19,8 @@ from tools.benchmarks.workers import measure
 #: Those of `language.py` and the row of `formats.py`; those of `programs.py`.
 _LANGUAGE_ROWS = [*(f"L{number}" for number in range(1, 9)), "formats"]
 _PYTORCH_ROWS = [f"T{number}" for number in range(1, 8)]
+#: An exchange by itself, and within the training steps of these rows.
+_EXCHANGES = ["alone", "15", "17"]
 _ARRAY_ROWS = [name for name in ROWS if name.startswith("A")]
 
 
@@ -58,12 +60,15 @@ def _parser() -> argparse.ArgumentParser:
     add_rows("--language", _LANGUAGE_ROWS, "language models beside llama.cpp", "L2,L7,formats")
     parser.add_argument("--llama-cpp", metavar="FOLDER", help="its programs, if not on the PATH")
     parser.add_argument("--files", type=Path, metavar="FOLDER", help="keep the GGUF files here")
+    add_rows("--exchange", _EXCHANGES, "two MPI ranks exchanging gradients", "alone,17")
     parser.add_argument("--host", action="store_true", help="the host's share of the work")
     parser.add_argument("--cpu", action="store_true", help="the CPU back end beside PyTorch's")
     parser.add_argument("--cpu-models", action="store_true", help="published models on the CPU")
     parser.add_argument("--device", help="a lazyml device, such as vulkan or cuda:1")
     parser.add_argument(
-        "--tiny", action="store_true", help="try --rows or --language at sizes that need no GPU"
+        "--tiny",
+        action="store_true",
+        help="try --rows, --language or --exchange at sizes that need no GPU",
     )
     return parser
 
@@ -84,7 +89,7 @@ def _options() -> argparse.Namespace:
         parser.error("the CPU's tables run on another device, so give them a run of their own")
     if needs_gpu and not _torch_has_gpu():
         parser.error("that compares with PyTorch on a CUDA card, and there is none")
-    if not (needs_gpu or others):
+    if not (needs_gpu or others or options.exchange):
         options.host = True
         if _torch_has_gpu():
             options.rows, options.pytorch = list(ROWS), _PYTORCH_ROWS
@@ -147,6 +152,10 @@ def _run_tables(options: argparse.Namespace) -> int:
         from tools.benchmarks.formats import run_formats
 
         failures += run_formats(options.tiny)
+    if options.exchange:
+        from tools.benchmarks.exchange import run_exchange
+
+        failures += run_exchange(options.exchange, options.device, options.tiny)
     if options.cpu:
         from tools.benchmarks.cpu import run_cpu
 

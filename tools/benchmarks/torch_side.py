@@ -21,7 +21,8 @@ class TorchSide(Side):
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self._weights: list[tuple[torch.nn.Module, dict[str, torch.Tensor]]] = []
         self._optimisers: list[torch.optim.Optimizer] = []
-        torch.backends.cudnn.benchmark = True
+        if self.device == "cuda":
+            torch.backends.cudnn.benchmark = True
         torch.manual_seed(0)
         super().__init__(captured=False)
 

@@ -14,9 +14,10 @@ from typing import Any
 
 from lazyml.codegen.kernel_ir.builder import Value, all_of
 from lazyml.codegen.math.exponential import rough_exp2
-from lazyml.codegen.templates.attention.problem import LOG2_E, LOWEST, Lines
+from lazyml.codegen.templates.attention.pipelined import PipelinedTier
+from lazyml.codegen.templates.attention.problem import LOG2_E, Lines
+from lazyml.codegen.templates.attention.softmax import EagerSoftmax, LazySoftmax
 from lazyml.codegen.templates.attention.tier import BlockValues, StepInputs, Sums, Tier
-from lazyml.ir import dtypes
 from lazyml.ir.index import Index
 from lazyml.ir.node import Node
 from lazyml.ir.sizes import ceil_div
@@ -237,39 +238,25 @@ class _Pass:
 
 def forward(tier: Tier) -> None:
     """The output, by a softmax with a running maximum, and the statistics for the gradients."""
-    work, problem, builder = _Pass(tier), tier.problem, tier.builder
-    given = problem.given
+    work, problem, given = _Pass(tier), tier.problem, tier.problem.given
     queries = work.hold(given.query)
     sums = tier.start_sums("sums", problem.sizes.value_depth)
-    peaks = tier.map("peaks", lambda row, column: builder.literal(LOWEST, dtypes.float32))
-    totals = tier.start_totals()
+    softmax = (
+        LazySoftmax(tier, sums) if isinstance(tier, PipelinedTier) else EagerSoftmax(tier, sums)
+    )
 
     def masked(row: Value, column: Value, product: Value) -> Value:
         score, seen = work.score(row, column, product)
         return problem.only_if(seen, score, -math.inf)
 
-    def weight(row: Value, column: Value, score: Value, peak: Value) -> Value:
-        return problem.weight(score, peak)
-
     def step() -> None:
         scores = work.products(queries, work.other(given.key))
         if work.edge or given.mask is not None:
             scores = tier.map("masked", masked, scores)
-        higher = tier.map(
-            "higher",
-            lambda row, column, old, new: builder.max(old, new),
-            peaks,
-            tier.row_maxima(scores),
-        )
-        decay = tier.map("decay", weight, peaks, higher)
-        weights = tier.map("weights", weight, scores, higher)
-        tier.map("advance", lambda row, column, peak: peak, higher, into=peaks)
-        tier.add_to_totals(totals, decay, weights)
-        tier.rescale(sums, decay)
-        tier.accumulate(sums, work.dropped(weights), work.other(given.value))
+        tier.accumulate(sums, work.dropped(softmax.weights(scores)), work.other(given.value))
 
     work.walk(step)
-    totals = tier.finish_totals(totals)
+    peaks, totals = softmax.finish()
     if 0 in problem.results:
         work.store(0, sums, tier.map("factors", lambda r, c, x: problem.normaliser(x), totals))
 

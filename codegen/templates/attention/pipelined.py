@@ -90,12 +90,18 @@ def choose(problem: Problem, preferred: Staging | None) -> Staging | None:
         return preferred if _fits(problem, preferred) else None
     sizes, limits = problem.sizes, problem.builder.capabilities
     tilings = [Staging(4, 16, 32), Staging(4, 16, 16)]
-    if max(sizes.depth, sizes.value_depth) <= 64:
-        rows = sizes.batch * sizes.heads * sizes.queries
-        if problem.how.computes == "key_value":
-            tilings.insert(0, Staging(4, 16, 64))
-        elif rows >= 4 * 128 * limits.compute_units and sizes.keys >= 1024:
-            tilings.insert(0, Staging(4, 32, 32, 2 if problem.how.computes == "forward" else 1))
+    depth, computes = max(sizes.depth, sizes.value_depth), problem.how.computes
+    rows_a_unit = sizes.batch * sizes.heads * sizes.queries / limits.compute_units
+    is_large = rows_a_unit >= 4 * 128 and sizes.keys >= 1024
+    if depth > 64:
+        if is_large and computes == "forward":
+            tilings.insert(0, Staging(8, 16, 32, 2))
+    elif computes == "key_value":
+        tilings.insert(0, Staging(4, 16, 64))
+    elif is_large:
+        tilings.insert(0, Staging(4, 32, 32))
+    elif rows_a_unit <= 32 and computes == "forward":  # few steps, on as many units as can be
+        tilings.insert(0, Staging(2, 16, 64, 2))
     return next((tiling for tiling in tilings if _fits(problem, tiling)), None)
 
 

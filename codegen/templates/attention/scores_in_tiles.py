@@ -6,7 +6,7 @@ import abc
 from collections.abc import Callable
 
 from lazyml.codegen.kernel_ir.builder import Value
-from lazyml.codegen.kernel_ir.types import Tile
+from lazyml.codegen.kernel_ir.types import Memory, Tile
 from lazyml.codegen.templates.attention.problem import Lines, Problem
 from lazyml.codegen.templates.attention.tier import BlockValues, Sums, Tier
 from lazyml.ir import dtypes
@@ -118,12 +118,25 @@ class ScoresInTiles(Tier):
         scaled = self.builder.load(sums.memory) * self._widened(factors, self.padded(sums.depth))
         self.builder.store(sums.memory, None, scaled)
 
-    def accumulate(self, sums: Sums, weights: BlockValues, other: Lines) -> None:
+    def by_row(self, tile: Memory) -> BlockValues:
+        """The values of a tile whose rows each repeat one, as the driver forgets after a branch."""
+        values = self.builder.tile_reduce(self.block, _either, self.builder.load(tile))
+        return self._block_values("by_row", values, True)
+
+    def _add_product(
+        self, sums: Sums, weights: BlockValues, right: Callable[[Tile], Value]
+    ) -> None:
         builder = self.builder
         if self.problem.dtype is dtypes.bfloat16:
             weights = self.map("rounded", _eight_bits, weights)
         left = builder.load(weights.memory).to(self.operand(self.block.rows, self.columns, True))
-        right = self.load(other, self.operand(self.columns, self.padded(sums.depth)))
-        builder.store(
-            sums.memory, None, builder.tile_product(left, right, builder.load(sums.memory))
-        )
+        other = right(self.operand(self.columns, self.padded(sums.depth)))
+        total = builder.tile_product(left, other, builder.load(sums.memory))
+        builder.store(sums.memory, None, total)
+
+    def accumulate(self, sums: Sums, weights: BlockValues, other: Lines) -> None:
+        self._add_product(sums, weights, lambda type: self.load(other, type))
+
+    def add_rows(self, sums: Sums, weights: BlockValues) -> None:
+        """Add the total of each row of `weights` to every one of its sums."""
+        self._add_product(sums, weights, lambda type: self.builder.tile_fill(type, 1))

@@ -14,14 +14,18 @@ from lazyml.codegen.kernel_builder import KernelBuilder
 from lazyml.codegen.kernel_ir.builder import Value
 from lazyml.codegen.templates.matmul.sections import Sectioning
 from lazyml.ir import dtypes, index
+from lazyml.ir.elementwise import FUNCTIONS
 from lazyml.ir.index import ZERO, Index, ravel, unravel
 from lazyml.ir.node import Node, Op, topological
 from lazyml.ir.sizes import ceil_div
 
 #: Workgroups that run together cover this many rows of tiles, so that they share the L2 cache.
 _BAND = 16
-#: The extra time of a tile that has a compute unit to itself.
-_ALONE = 0.4
+#: The extra time of an odd turn. It is most of a whole one, since a device tends to hand out the
+#: last tiles in pairs, to the compute units that finish first.
+_ALONE = 0.8
+#: The most that a light epilogue costs.
+_LIGHT = 8
 _CHOICE = "choice"
 
 #: A tiling, whose first two fields are its rows and columns.
@@ -150,6 +154,11 @@ class Product:
             height = builder.min(builder.size(down) - first, _BAND) if ragged else _BAND
             row, column = first + tile % band % height, tile % band // height
         return (row * rows).named("first_row"), (column * columns).named("first_column")
+
+    @property
+    def has_light_epilogue(self) -> bool:
+        costs = (FUNCTIONS[node.arg].cost for node in self.nodes if node.op is Op.ELEMENTWISE)
+        return sum(costs) <= _LIGHT
 
     def position(self, row: Index, column: Index) -> Index:
         return ravel((*self.batch, row, column), self.node.shape)

@@ -26,6 +26,8 @@ class Tiling(NamedTuple):
     thread_columns: int
     #: Steps per loop iteration. With two, the halves of the slabs have fixed addresses.
     unroll: int = 1
+    #: Whether a thread reads its next elements from the slabs while it multiplies the present ones.
+    reads_ahead: bool = False
 
     @property
     def threads(self) -> int:
@@ -34,6 +36,7 @@ class Tiling(NamedTuple):
 
 #: With the rate of each on a full device, as measured on an NVIDIA H200.
 TILINGS = {
+    Tiling(128, 128, 8, 8, 8, unroll=2, reads_ahead=True): 1.04,
     Tiling(128, 128, 8, 16, 8, unroll=2): 1.0,
     Tiling(128, 64, 8, 8, 8, unroll=2): 0.89,
     Tiling(64, 64, 16, 8, 4): 0.74,
@@ -74,6 +77,8 @@ def choose(product: Product, preferred: Tiling | None) -> Tiling:
     rates = TILINGS | _LEAN
     if register_words(product.dtype) > 1:
         rates = {t: rate for t, rate in rates.items() if t.thread_rows < 8} | _WIDE
+    if not product.has_light_epilogue:  # with more, reading ahead measures a tenth slower
+        rates = {t: rate for t, rate in rates.items() if not t.reads_ahead}
     rates = {t: rate for t, rate in rates.items() if _fits(product, t)}
     held = {t: rate for t, rate in rates.items() if _is_held(product, t)}
     return product.fastest(held) if held else min(rates, key=lambda t: _registers(product, t))
@@ -101,6 +106,7 @@ def _registers(product: Product, tiling: Tiling) -> int:
     down, across = tiling.thread_rows, tiling.thread_columns
     fetched = sum(4 * ceil_div(n * tiling.depth, 4 * tiling.threads) for n in tiling[:2])
     values = down * across + down + across + fetched
+    values += (down + across + _UNROLLING) * tiling.reads_ahead
     # An element that is fetched singly has a 64-bit address of its own.
     return values * register_words(product.dtype) + 2 * fetched + _ADDRESSING
 
@@ -183,6 +189,13 @@ class _Slab:
                 vector = builder.vector(values[lane : lane + self.group])
                 builder.store(self.shared, (start + lane) // self.group, vector)
 
+    def taken(self) -> Memory:
+        """A copy of `fragment`, which can then be read into again."""
+        copy = self.builder.local("taken", self.fragment.type, self.per_thread)
+        with self.builder.loop(self.per_thread, "element", unroll=True) as at:
+            self.builder.store(copy, at, self.builder.load(self.fragment, at))
+        return copy
+
     def offset(self, thread: Value, part: Operand) -> Value:
         """Where in the tile a thread's `part`th group of rows or columns starts."""
         start = thread + part * (self.extent // self.per_thread)
@@ -222,23 +235,44 @@ def build(product: Product, tiling: Tiling) -> None:
     # An integer product waits in a register of its own before it is added.
     words = register_words(product.dtype) * (1 if product.dtype.is_float else 2)
     has_room = _is_held(product, tiling, _UNROLLING * words)
+
+    def read(row: Value) -> None:
+        left.read(down, row)
+        right.read(across, row)
+
+    def plain_step(half: Value, following: Value) -> None:
+        with builder.when(following < count):
+            left.fetch(following * tiling.depth)
+            right.fetch(following * tiling.depth)
+        with builder.loop(tiling.depth, "depth", unroll=has_room) as depth:
+            read(half * tiling.depth + depth)
+            _accumulate(builder, left.fragment, right.fragment, sums, tiling)
+        with builder.when(following < count):
+            left.stage(half ^ 1)
+            right.stage(half ^ 1)
+        builder.barrier()
+
+    def step_ahead(half: Value, following: Value) -> None:
+        """It has no branch, and has work in hand while it waits at the barrier."""
+        for slab in (left, right):  # the last step fetches its own slabs again
+            slab.fetch(builder.min(following, count - 1) * tiling.depth)
+        for depth in range(1, tiling.depth + 1):
+            present = left.taken(), right.taken()
+            if depth == tiling.depth:
+                left.stage(half ^ 1)
+                right.stage(half ^ 1)
+                builder.barrier()
+            read((half * tiling.depth + depth) % (2 * tiling.depth))
+            _accumulate(builder, *present, sums, tiling)
+
+    if tiling.reads_ahead:
+        read(builder.coerce(0))
     with (
         builder.loop(count // unroll, "round", at_most=steps) as outer,
         builder.loop(unroll, "step", unroll=True) as inner,
     ):
-        following = outer * unroll + inner + 1
-        half, more = (outer if unroll == 1 else inner) & 1, following < count
-        with builder.when(more):
-            left.fetch(following * tiling.depth)
-            right.fetch(following * tiling.depth)
-        with builder.loop(tiling.depth, "depth", unroll=has_room) as depth:
-            left.read(down, half * tiling.depth + depth)
-            right.read(across, half * tiling.depth + depth)
-            _accumulate(builder, left.fragment, right.fragment, sums, tiling)
-        with builder.when(more):
-            left.stage(half ^ 1)
-            right.stage(half ^ 1)
-        builder.barrier()
+        step = step_ahead if tiling.reads_ahead else plain_step
+        step((outer if unroll == 1 else inner) & 1, outer * unroll + inner + 1)
 
     with (
         builder.loop(tiling.thread_rows, "row", unroll=True) as row,
@@ -275,6 +309,8 @@ def _accumulate(
         builder.loop(tiling.thread_rows, "row", unroll=True) as row,
         builder.loop(tiling.thread_columns, "column", unroll=True) as column,
     ):
+        if tiling.reads_ahead:  # to and fro, so that each product shares a factor with the last
+            column = builder.select((row & 1).equals(0), column, tiling.thread_columns - 1 - column)
         slot = row * tiling.thread_columns + column
         terms = builder.load(left, row), builder.load(right, column), builder.load(sums, slot)
         builder.store(sums, slot, multiply_add(*terms))

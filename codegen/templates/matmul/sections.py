@@ -28,7 +28,7 @@ class Sectioning(NamedTuple):
 
     product: Node
     outputs: Sequence[Node]
-    count: int
+    sections: int
 
     @classmethod
     def of(cls, product: Node, nodes: Sequence[Node], outputs: Sequence[Node]) -> Sectioning:
@@ -37,22 +37,24 @@ class Sectioning(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        return self.count == 1 and all(node.size == self.product.size for node in self.outputs)
+        return self.sections == 1 and all(node.size == self.product.size for node in self.outputs)
 
     @property
     def slots(self) -> int:
         """The neighbouring columns that a unit takes. One thread must finish all of them."""
-        return power_of_two_above(self.count)
+        return power_of_two_above(self.sections)
 
     def right_operand(self) -> Node:
         """The product's right operand with its columns in the order of the units."""
         right = self.product.inputs[1]
-        if self.count == 1:
+        if self.sections == 1:
             return right
         *leading, columns = right.shape
-        axis, units = len(leading), columns // self.count
-        cut = build.reshape(right, (*leading, self.count, units))
-        by_unit = build.swap_axes(build.pad(cut, axis, 0, self.slots - self.count), axis, axis + 1)
+        axis, units = len(leading), columns // self.sections
+        cut = build.reshape(right, (*leading, self.sections, units))
+        by_unit = build.swap_axes(
+            build.pad(cut, axis, 0, self.slots - self.sections), axis, axis + 1
+        )
         return build.reshape(by_unit, (*leading, units * self.slots))
 
     def store(
@@ -69,15 +71,15 @@ class Sectioning(NamedTuple):
         `row` counts through the batch. `column` and `width` are multiples of `slots`.
         """
         assert width % self.slots == 0
-        builder, units = evaluator.builder, self.product.shape[-1] // self.count
+        builder, units = evaluator.builder, self.product.shape[-1] // self.sections
         rows, lanes = math.prod(self.product.shape[:-1]), width // self.slots
 
         def value(at: Coordinates) -> Value:
             section = at[-1] // units
             number: Operand = section.offset
             if section.terms:  # where padding hides the value, it may be out of range
-                number = builder.min(builder.index(section), self.count - 1)
-            return total(evaluator.lane * self.slots + (number if self.count > 1 else 0))
+                number = builder.min(builder.index(section), self.sections - 1)
+            return total(evaluator.lane * self.slots + (number if self.sections > 1 else 0))
 
         evaluator.computed_at[self.product] = value
         targets = [

@@ -18,6 +18,7 @@ from lazyml.codegen.storage import narrowed
 from lazyml.codegen.templates.matmul import tile_epilogue
 from lazyml.codegen.templates.matmul.block_lines import has_block_lines
 from lazyml.codegen.templates.matmul.block_slabs import GROUP, BlockSlab
+from lazyml.codegen.templates.matmul.early_reads import read_early
 from lazyml.codegen.templates.matmul.product import Factor, Product
 from lazyml.codegen.templates.matmul.slabs import PlainSlab, Slab, SlabShape, whole_width
 from lazyml.codegen.templates.matmul.tile_epilogue import SharedSums
@@ -37,6 +38,12 @@ class Tiling(NamedTuple):
     #: Copies of each slab. With two, a step needs one barrier and not two.
     buffers: int = 2
     asynchronous: bool = False
+    #: Subgroups that take turns along the depth. They give a small tile more loads in flight.
+    subgroups_deep: int = 1
+
+    @property
+    def subgroups(self) -> int:
+        return self.subgroups_down * self.subgroups_across * self.subgroups_deep
 
 
 #: With about the rate of each on a full NVIDIA H200.
@@ -59,6 +66,12 @@ _THIN = {
     Tiling(32, 128, 128, 1, 8, buffers=1): 0.47,
     Tiling(16, 64, 128, 1, 4, buffers=1): 0.29,
 }
+#: The same for a right operand that needs no decoding.
+_THIN_PLAIN = {
+    Tiling(32, 32, 128, 1, 1, buffers=1, subgroups_deep=4): 0.55,
+    Tiling(16, 32, 256, 1, 1, buffers=1, subgroups_deep=4): 0.35,
+}
+_THIN_DEPTH = 512
 #: For a quantised right operand, each element of which is decoded once for all the rows.
 _TALL = {Tiling(256, 64, 64, 4, 1, buffers=1): 1.06}
 #: Fewer sums for each thread, for smaller register budgets. The rates only rank them.
@@ -75,6 +88,11 @@ _BESIDE_SUMS = 88
 _DEEPER = {
     Tiling(64, 64, 64, 2, 2): Tiling(64, 64, 128, 2, 2, buffers=1),
     Tiling(32, 32, 64, 2, 2): Tiling(32, 32, 256, 2, 2, buffers=1),
+}
+#: For a product that is over in a few waits for memory, with the most tiles for each compute unit.
+_BRIEF = {
+    Tiling(16, 16, 512, 1, 1, buffers=1, subgroups_deep=4): 1,
+    Tiling(32, 32, 256, 1, 1, buffers=1, subgroups_deep=4): 3,
 }
 _OTHER_TILINGS = [
     Tiling(128, 256, 64, 2, 4, buffers=3, asynchronous=True),
@@ -101,6 +119,8 @@ def _sums(product: Product, tiling: Tiling, unit: MatrixUnit) -> SharedSums:
 
     It has as many rows as fit where the slabs were, and at least a unit's for each subgroup.
     """
+    if tiling.subgroups_deep > 1:
+        return SharedSums(dtypes.float32, tiling.rows, tiling.columns, tiling.subgroups_deep)
     narrows = product.builder.capabilities.tile_functions
     whole = SharedSums(
         product.node.dtype if narrows else dtypes.float32, tiling.rows, tiling.columns
@@ -126,6 +146,11 @@ def choose(product: Product, units: tuple[int, int] | None) -> Tiling | None:
     fitting = {tiling: rate for tiling, rate in _rates(product).items() if fits(tiling)}
     if not fitting:
         return None
+    for tiling, most in () if quantized_source(product.right.node) else _BRIEF.items():
+        are_few = product.tiles(tiling.rows, tiling.columns) <= most * limits.compute_units
+        if are_few and product.rows >= tiling.rows and product.depth >= 2 * tiling.depth:
+            if fits(tiling):
+                return tiling
     tiling = product.fastest(fitting)
     deeper = _DEEPER.get(tiling, tiling)
     alone = product.tiles(tiling.rows, tiling.columns) <= limits.compute_units
@@ -136,14 +161,17 @@ def choose(product: Product, units: tuple[int, int] | None) -> Tiling | None:
 def variants(product: Product) -> list[Tiling]:
     if product.builder.capabilities.matrix_unit(product.dtype) is None:
         return []
-    tilings = (*_rates(product), *_DEEPER.values(), *_OTHER_TILINGS)
+    tilings = (*_rates(product), *_DEEPER.values(), *_BRIEF, *_OTHER_TILINGS)
     return list(filter(_fit_test(product), tilings))
 
 
 def _rates(product: Product) -> dict[Tiling, float]:
-    rates = TILINGS | {thin: rate for thin, rate in _THIN.items() if product.rows <= thin.rows}
+    rates, thin = TILINGS, _THIN
     if quantized_source(product.right.node):
-        rates |= _TALL
+        rates = rates | _TALL
+    elif product.depth >= _THIN_DEPTH:
+        thin = thin | _THIN_PLAIN
+    rates = rates | {tiling: rate for tiling, rate in thin.items() if product.rows <= tiling.rows}
     return rates if product.builder.capabilities.registers is None else rates | _LEAN
 
 
@@ -156,7 +184,7 @@ def _fit_test(product: Product) -> Callable[[Tiling], bool]:
 def _fits(product: Product, tiling: Tiling, whole: list[bool]) -> bool:
     limits = product.builder.capabilities
     unit = limits.matrix_unit(product.dtype)
-    threads = tiling.subgroups_down * tiling.subgroups_across * limits.subgroup_size
+    threads = tiling.subgroups * limits.subgroup_size
     return (
         unit is not None
         and threads <= limits.max_workgroup_size
@@ -168,7 +196,10 @@ def _fits(product: Product, tiling: Tiling, whole: list[bool]) -> bool:
 
 def _is_held(product: Product, tiling: Tiling, threads: int, whole: list[bool]) -> bool:
     """Whether a thread has registers for its sums, and for its share of the next slabs."""
-    limits, words = product.builder.capabilities, tiling.rows * tiling.columns
+    limits, words = (
+        product.builder.capabilities,
+        tiling.rows * tiling.columns * tiling.subgroups_deep,
+    )
     if limits.registers is None:
         return words <= 128 * threads
     for extent, is_whole in zip(tiling[:2], whole, strict=True):
@@ -181,7 +212,7 @@ def build(product: Product, tiling: Tiling) -> None:
     builder, limits = product.builder, product.builder.capabilities
     unit = limits.matrix_unit(product.dtype)
     assert unit is not None
-    threads = tiling.subgroups_down * tiling.subgroups_across * limits.subgroup_size
+    threads = tiling.subgroups * limits.subgroup_size
     corner = product.launch_tiles(tiling.rows, tiling.columns, threads)
     words = _shared_bytes(product, tiling, unit) // 4
     shared = builder.shared("slabs", dtypes.uint32, words, lanes=4)
@@ -196,7 +227,8 @@ def build(product: Product, tiling: Tiling) -> None:
 
     down = tiling.rows // tiling.subgroups_down // unit.rows
     across = tiling.columns // tiling.subgroups_across // unit.columns
-    subgroup = builder.builtin(Builtin.SUBGROUP)
+    subgroup, deep = builder.builtin(Builtin.SUBGROUP), tiling.subgroups_deep
+    own_turn, subgroup = subgroup % deep, subgroup // deep
     # Subgroups take turns down the rows, so each has a share of any band of them.
     band = tiling.subgroups_down * unit.rows
     own_row = (subgroup // tiling.subgroups_across * unit.rows).named("own_row")
@@ -206,9 +238,10 @@ def build(product: Product, tiling: Tiling) -> None:
     sum_type = Tile(dtypes.float32, unit.rows, unit.columns, "accumulator", "subgroup")
     sums = builder.filled("sums", builder.tile_fill(sum_type), down * across)
 
-    def multiply(copy: Operand) -> None:
-        with builder.loop(tiling.depth // unit.depth, "depth", unroll=True) as step:
-            depth, lefts = step * unit.depth, builder.local("left", left_type, down)
+    def multiply(copy: Operand, length: int) -> None:
+        with builder.loop(ceil_div(length, deep * unit.depth), "depth", unroll=True) as step:
+            depth = (step * deep + own_turn) * unit.depth
+            lefts = builder.local("left", left_type, down)
             with builder.loop(down, "row", unroll=True) as row:
                 builder.store(lefts, row, left.read(left_type, copy, own_row + row * band, depth))
             with builder.loop(across, "column", unroll=True) as column:
@@ -221,7 +254,9 @@ def build(product: Product, tiling: Tiling) -> None:
                     builder.store(sums, slot, total)
 
     main_loop = _copy_ahead if tiling.asynchronous else _fetch_ahead
-    main_loop((left, right), tiling, multiply)
+    last = main_loop((left, right), tiling, lambda copy: multiply(copy, tiling.depth))
+    early = read_early(product, corner, (tiling.rows, tiling.columns), threads)
+    multiply(last, tiling.depth if builder.generic else (product.depth - 1) % tiling.depth + 1)
 
     part = _sums(product, tiling, unit)
 
@@ -231,18 +266,19 @@ def build(product: Product, tiling: Tiling) -> None:
             builder.loop(across, "column", unroll=True) as column,
         ):
             total = builder.load(sums, (first + row) * across + column)
-            offset = (own_row + row * band) * part.pitch + own_column + column * unit.columns
+            line = own_turn * part.rows + own_row + row * band
+            offset = line * part.pitch + own_column + column * unit.columns
             total = total if part.dtype is dtypes.float32 else narrowed(total, part.dtype)
             builder.tile_store(shared, Placement(offset, builder.coerce(part.pitch)), total)
 
-    parts = tiling.rows // part.rows
+    parts, arrived = tiling.rows // part.rows, builder.zero_after(early)
     with builder.loop(parts, "part") as number:
         builder.barrier()
         for which in range(parts):  # registers cannot be indexed by a loop's counter
             with builder.when(number.equals(which) if parts > 1 else None):
                 spill(which * part.rows // band)
         builder.barrier()
-        first_row = corner[0] + number * part.rows
+        first_row = corner[0] + number * part.rows + arrived
         with builder.when(
             builder.below(first_row, product.rows, tiling.rows) if parts > 1 else None
         ):
@@ -251,11 +287,11 @@ def build(product: Product, tiling: Tiling) -> None:
 
 def _fetch_ahead(
     slabs: tuple[Slab, Slab], tiling: Tiling, multiply: Callable[[Operand], None]
-) -> None:
+) -> Value:
     """The main loop, in which the next step's slabs wait in registers during this step.
 
-    The last step is outside the loop, so that the loop has no branch and carries nothing but the
-    sums. NVIDIA's driver would otherwise copy every fetched register at every step.
+    It leaves the last step to the caller, and returns that step's buffer. So it has no branch and
+    carries nothing but the sums. NVIDIA's driver would otherwise copy every fetched register.
     """
     builder, steps = slabs[0].builder, ceil_div(slabs[0].product.depth, tiling.depth)
     for slab in slabs:
@@ -273,12 +309,12 @@ def _fetch_ahead(
         for slab in slabs:
             slab.stage((step + 1) % tiling.buffers)
         builder.barrier()
-    multiply(last % tiling.buffers)
+    return last % tiling.buffers
 
 
 def _copy_ahead(
     slabs: tuple[Slab, Slab], tiling: Tiling, multiply: Callable[[Operand], None]
-) -> None:
+) -> Value:
     """The main loop with asynchronous copies: one buffer is multiplied while the others fill."""
     builder, steps = slabs[0].builder, ceil_div(slabs[0].product.depth, tiling.depth)
     count, ahead = builder.size(steps), tiling.buffers - 1
@@ -292,8 +328,11 @@ def _copy_ahead(
 
     with builder.loop(ahead, "step") as step:
         start(step)
-    with builder.loop(count, "step", at_most=steps) as step:
+    with builder.loop(count - 1, "step", at_most=steps) as step:
         builder.emit(AwaitCopies(ahead - 1))
         builder.barrier()
         start(step + ahead)
         multiply(step % tiling.buffers)
+    builder.emit(AwaitCopies(0))
+    builder.barrier()
+    return (count - 1) % tiling.buffers

@@ -7,7 +7,9 @@ elements takes longer than running it.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import NamedTuple
 
 from lazyml.codegen import storage
@@ -16,12 +18,7 @@ from lazyml.codegen.kernel_ir.types import Memory
 from lazyml.codegen.templates.matmul.product import Product
 from lazyml.ir import dtypes
 from lazyml.ir.dtypes import DType
-from lazyml.ir.elementwise import FUNCTIONS
-from lazyml.ir.node import Op
-from lazyml.ir.sizes import ceil_div
-
-#: An epilogue that costs more is unrolled less.
-_LIGHT = 8
+from lazyml.ir.sizes import ceil_div, power_of_two_below
 
 
 class SharedSums(NamedTuple):
@@ -30,6 +27,8 @@ class SharedSums(NamedTuple):
     dtype: DType
     rows: int
     columns: int
+    #: How many partial sums each result has. Each fills rows of its own.
+    partials: int = 1
 
     @property
     def pitch(self) -> int:
@@ -38,7 +37,7 @@ class SharedSums(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.rows * self.pitch * self.dtype.itemsize
+        return self.partials * self.rows * self.pitch * self.dtype.itemsize
 
 
 def finish(
@@ -49,14 +48,15 @@ def finish(
     A thread keeps to the same columns, so what depends only on them is computed once.
     """
     builder = product.builder
-    widest = 16 // product.node.dtype.itemsize
+    # A small tile's epilogue is sooner over if every thread takes a few results.
+    share = power_of_two_below(max(sums.rows * sums.columns // threads, product.sections.slots, 2))
+    widest = min(16 // product.node.dtype.itemsize, share)
     width = math.gcd(product.columns, widest)
     runs = sums.columns // width
     across = math.gcd(runs, threads)
     down = threads // across
     steps = ceil_div(sums.rows, down)
-    functions = (FUNCTIONS[x.arg] for x in builder.kernel.nodes if x.op is Op.ELEMENTWISE)
-    most = 4 if sum(function.cost for function in functions) <= _LIGHT else 2
+    most = 4 if product.has_light_epilogue else 2
     unroll = next(n for n in range(most, 0, -1) if steps % n == 0)
     last = None
     if builder.ragged(product.rows, sums.rows) or sums.rows % down:
@@ -74,7 +74,7 @@ def finish(
             # Past the edge a thread repeats the last row, which keeps its loads out of a branch.
             exists = None if last is None else line <= last
             line = line if last is None else builder.min(line, last)
-            totals = _read(shared, sums.dtype, line * sums.pitch + run * width, width)
+            totals = _read(shared, sums, line * sums.pitch + run * width, width)
             product.store(
                 builder.bind("row", corner[0] + line, product.rows),
                 builder.bind("column", column // width, product.columns // width) * width,
@@ -85,8 +85,19 @@ def finish(
             )
 
 
-def _read(shared: Memory, dtype: DType, first: Value, count: int) -> Memory:
-    """Load `count` neighbouring sums from the shared array of words, as float32."""
+def _read(shared: Memory, sums: SharedSums, first: Value, count: int) -> Memory:
+    """Load `count` neighbouring results from the shared array of words, as float32."""
+    starts = (first + number * sums.rows * sums.pitch for number in range(sums.partials))
+    partials = zip(
+        *(_neighbours(shared, sums.dtype, start, count) for start in starts), strict=True
+    )
+    totals = first.builder.local("totals", dtypes.float32, count)
+    for at, terms in enumerate(partials):
+        first.builder.store(totals, at, functools.reduce(operator.add, terms))
+    return totals
+
+
+def _neighbours(shared: Memory, dtype: DType, first: Value, count: int) -> list[Value]:
     builder, per_word = first.builder, 4 // dtype.itemsize
     length = ceil_div(count, per_word)
     if length < 4:
@@ -94,12 +105,8 @@ def _read(shared: Memory, dtype: DType, first: Value, count: int) -> Memory:
     else:
         runs = [builder.load(shared, first // (4 * per_word) + at, 4) for at in range(length // 4)]
         words = [builder.lane(run, at) for run in runs for at in range(4)]
-    totals = builder.local("totals", dtypes.float32, count)
-    for at in range(count):
-        word = words[at // per_word]
-        if per_word == 1:
-            builder.store(totals, at, word.bitcast(dtypes.float32))
-        else:
-            half = first % 2 if count == 1 else at % 2
-            builder.store(totals, at, storage.unpack(word, half, dtype))
-    return totals
+    if per_word == 1:
+        return [word.bitcast(dtypes.float32) for word in words]
+    if count == 1:
+        return [storage.unpack(words[0], first % 2, dtype)]
+    return [storage.unpack(words[at // 2], at % 2, dtype) for at in range(count)]

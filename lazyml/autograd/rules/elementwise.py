@@ -144,14 +144,16 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "abs": _of_input(lambda g, x: g * ops.sign(x)),
     "sqrt": _of_output(lambda g, y: g / (y + y)),
     "rsqrt": _of_output(lambda g, y: g * _number(-0.5, g) * (y * y * y)),
-    "exp": _of_output(lambda g, y: _like(g, "multiply", g, y)),
+    **dict.fromkeys(("exp", "rough_exp"), _of_output(lambda g, y: _like(g, "multiply", g, y))),
     "exp2": _of_output(lambda g, y: g * y * _number(math.log(2), g)),
     "expm1": _of_input(lambda g, x: g * ops.exp(x)),
     "log": _of_input(lambda g, x: _like(g, "divide", g, x)),
     "log2": _of_input(lambda g, x: g / (x * _number(math.log(2), g))),
     "log10": _of_input(lambda g, x: g / (x * _number(math.log(10), g))),
     "log1p": _of_input(lambda g, x: g / (x + 1)),
-    "sigmoid": _of_output(lambda g, y: g * (y * (_number(1, g) - y))),
+    **dict.fromkeys(
+        ("sigmoid", "rough_sigmoid"), _of_output(lambda g, y: g * (y * (_number(1, g) - y)))
+    ),
     "tanh": _of_output(lambda g, y: g * (_number(1, g) - y * y)),
     "erf": _of_input(_gaussian),
     "erfc": _of_input(lambda g, x: -_gaussian(g, x)),

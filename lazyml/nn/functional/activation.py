@@ -10,7 +10,7 @@ import math
 
 from lazyml import ops
 from lazyml.autograd.composite import composite
-from lazyml.ir.dtypes import DTypeLike
+from lazyml.ir.dtypes import HALVES, DType, DTypeLike
 from lazyml.nn.functional.operands import as_input, fixed, widened, with_gradient
 from lazyml.ops.arguments import as_axis
 from lazyml.ops.autocasting import in_full
@@ -106,10 +106,15 @@ def selu(input: TensorLike, inplace: bool = False) -> Tensor:
     return finished(input, cast(result, dtype), inplace)
 
 
+def _sigmoid(x: Tensor, result: DType) -> Tensor:
+    """That of a widened `x`, with the accuracy that a value of dtype `result` needs."""
+    return elementwise("rough_sigmoid" if result in HALVES else "sigmoid", x)
+
+
 def sigmoid(input: TensorLike) -> Tensor:
     """`1 / (1 + exp(-x))` of each element."""
     x, dtype = widened(input)
-    return cast(elementwise("sigmoid", x), dtype)
+    return cast(_sigmoid(x, dtype), dtype)
 
 
 def logsigmoid(input: TensorLike) -> Tensor:
@@ -141,7 +146,7 @@ def tanh(input: TensorLike) -> Tensor:
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`, also known as swish."""
     x, dtype = widened(input)
-    return finished(input, cast(x * sigmoid(x), dtype), inplace)
+    return finished(input, cast(x * _sigmoid(x, dtype), dtype), inplace)
 
 
 def mish(input: TensorLike, inplace: bool = False) -> Tensor:
@@ -166,7 +171,7 @@ def _gelu(input: TensorLike, approximate: str) -> Tensor:
         step = ops.erf(x * fixed(math.sqrt(0.5), x)) * half + half
     elif approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
         scale = 2 * math.sqrt(2 / math.pi)
-        step = sigmoid(x * (x * x * fixed(0.044715 * scale, x) + fixed(scale, x)))
+        step = _sigmoid(x * (x * x * fixed(0.044715 * scale, x) + fixed(scale, x)), dtype)
     else:
         raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
     return cast(x * step, dtype)

@@ -12,8 +12,8 @@ from lazyml.autograd.composite import composite
 from lazyml.nn.functional.activation import log_softmax, logsigmoid, shifted_rows
 from lazyml.nn.functional.operands import fixed, widened
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, cast, common_device
-from lazyml.ops.creation import iota
-from lazyml.ops.indexing import checked, gather, select
+from lazyml.ops.elementwise import elementwise
+from lazyml.ops.indexing import checked, gather, select, select_along
 from lazyml.ops.reduction import reduce
 from lazyml.tensor.tensor import Tensor
 
@@ -79,9 +79,8 @@ class Labels:
             self.weights = gather(table, select(table, {0: self.index}, 0))
 
     def pick(self, x: Tensor) -> Tensor:
-        """Each row's value at its label. A gather would make the gradient a scatter into zeros."""
-        is_label = iota(x.shape, self.axis, x.device) == self.index
-        return reduce(ops.where(is_label, x, fixed(0, x)), "add", (self.axis,))
+        """Each row's value at its label."""
+        return gather(x, select_along(x, self.index, self.axis))
 
     def weighted(self, losses: Tensor) -> Tensor:
         return losses if self.weights is None else losses * self.weights
@@ -162,7 +161,8 @@ def _cross_entropy(
 
     labels = Labels(x, target, weight, ignore_index)
     shifted, axes = shifted_rows(x, axis)
-    log_total = ops.log(reduce(ops.exp(shifted), "add", axes))
+    # The subtraction has already rounded, so a more exact exponential would gain nothing.
+    log_total = ops.log(reduce(elementwise("rough_exp", shifted), "add", axes))
     losses = labels.weighted(log_total - labels.pick(shifted))
     if label_smoothing:
         others = log_total - shifted

@@ -77,8 +77,9 @@ class Sweep(NamedTuple):
         hidden = cast(before[0], weight.dtype)
         inputs = contiguous(inputs)
         olds = contiguous(linear(hidden, weight, bias)) if olds is None else olds
-        # A small product is quicker if its right operand is stored along the depth.
-        adjoint = contiguous(ops.conj(weight).T)
+        # A small product is quicker if its right operand is stored along the depth. Storing
+        # `weight.T` itself would make the forward products read that copy too.
+        adjoint = contiguous(ops.conj(weight)[None].mT)[0]
         steps = zip(*map(_Unstack.apply, (inputs, olds, *before, *given)), strict=True)
         carried, found = [ops.zeros_like(x) for x in rest[:parts]], []
         for time, (new, old, *others) in list(enumerate(steps))[order][::-1]:
@@ -87,8 +88,8 @@ class Sweep(NamedTuple):
                 new, old, adjoint, *options, *others, *carried
             )
             found.append((of_new, of_old, total))
-        of_inputs, of_olds, totals = (x[::-1][order] for x in zip(*found, strict=True))
-        of_olds = ops.stack(of_olds)
+        of_inputs, by_step, totals = (x[::-1][order] for x in zip(*found, strict=True))
+        of_olds = ops.stack(by_step)
         of_weight = _rows(of_olds).T @ ops.conj(_rows(hidden))
         of_bias = None if bias is None else summed(of_olds, range(olds.ndim - 1), bias.shape)
         shares = [ops.stack(of_inputs), of_weight, of_bias, *carried]

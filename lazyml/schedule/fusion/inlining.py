@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from lazyml.ir import dtypes, views
+from lazyml.ir import dtypes
 from lazyml.ir.build import is_view
 from lazyml.ir.capabilities import Capabilities
 from lazyml.ir.elementwise import FUNCTIONS
@@ -67,6 +67,8 @@ class Expression:
     reshapes: int = 0
     #: How many of the views at its top are slices.
     slices: int = 0
+    #: The costs of the nodes that are all evaluated at one position, and so only once each.
+    shares: dict[Node, int] = field(default_factory=dict)
 
     @property
     def sources(self) -> set[Node]:
@@ -92,7 +94,7 @@ def _access(node: Node, position: int) -> Access:
     if node.op is Op.VIEW and node.arg.kind == "reshape":
         return ReadPattern.SAME
     if node.op is Op.VIEW and node.arg.kind == "broadcast":
-        return Frame.of(node.shape, views.broadcast_axes(node.arg))
+        return Frame.of_broadcast(node)
     if is_pairing(node):
         return Frame.of(node.shape, (node.arg,))
     return ReadPattern.OTHER
@@ -125,7 +127,7 @@ class _Inliner:
         self.order = order
         # One binding is for the result, one for index faults.
         self.max_sources = capabilities.max_bindings - 2
-        self.anchors = set(outputs)
+        self.outputs, self.anchors = set(outputs), set(outputs)
         self.expressions: dict[Node, Expression] = {}
         self.readers: Counter[Node] = Counter()
         #: How many of those read only a part. NumPy computes the whole for each of them.
@@ -203,7 +205,9 @@ class _Inliner:
                 continue
             inner = self.expressions[source]
             result.reads.update((read, _compose(access, how)) for read, how in inner.reads)
-            if node.op is not Op.ELEMENTWISE or source not in node.inputs[:position]:
+            if node.op is Op.ELEMENTWISE:
+                result.shares |= inner.shares
+            else:
                 result.cost += inner.cost
             result.reshapes = max(result.reshapes, inner.reshapes)
         if node.op is Op.VIEW:
@@ -211,6 +215,9 @@ class _Inliner:
             result.cost += node.arg.kind in ("embed", "unwindow")
             below = 0 if node.inputs[0] in self.anchors else self.expressions[node.inputs[0]].slices
             result.slices = below + (node.arg.kind == "slice")
+        if result.cost:
+            result.shares[node] = result.cost
+        result.cost = sum(result.shares.values())
         return result
 
     def _fit(self, node: Node) -> Expression:
@@ -251,6 +258,8 @@ class _Inliner:
             return True
         if self.readers[node] < 2:
             return False
+        if self._replaces_product(node):
+            return True
         # Recomputing must not move more bytes than reading a stored copy would.
         bytes_read = sum(
             min(source.size, node.size) * source.dtype.itemsize for source in expression.sources
@@ -258,3 +267,12 @@ class _Inliner:
         dtype = _narrowest(node).dtype
         itemsize = dtype.itemsize if dtype is not dtypes.bool else 4
         return expression.cost > _MAX_SHARED_COST or bytes_read > 1.5 * node.size * itemsize
+
+    def _replaces_product(self, node: Node) -> bool:
+        """Whether `node`, such as a product plus its bias, can be stored in the product's place."""
+        node = _narrowest(node)
+        products = (x for x in map(under_reshapes, node.inputs) if x.op is Op.MATMUL)
+        return node.op is Op.ELEMENTWISE and any(
+            self.readers[x] == 1 and x not in self.outputs and x.nbytes == node.nbytes
+            for x in products
+        )

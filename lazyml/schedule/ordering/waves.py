@@ -33,34 +33,11 @@ def arrange(
     # values have no other readers, so it can run in place, and its small pieces can merge.
     last = [group for group in groups if group.is_pointwise and not group.after]
     waves = _waves([group for group in groups if group.after or not group.is_pointwise], stored)
-    last = _bring_forward(last, waves)
     if waves and {earlier for group in last for earlier in group.before}.isdisjoint(waves[-1]):
         waves[-1] += last
     elif last:
         waves.append(last)
     return [_share_launches(_deepest_first(wave), stored, capabilities) for wave in waves]
-
-
-def _bring_forward(last: list[Group], waves: list[list[Group]]) -> list[Group]:
-    """Add each large group to the first wave in which it can run in place. Returns the others.
-
-    A weight is then updated while its gradient is in the cache, on the compute units that products
-    leave idle, and the gradient's memory is free for the next one.
-    """
-    small = [group for group in last if group.members[0].size <= _SMALL]
-    numbered = [(number, group) for number, wave in enumerate((*waves, small)) for group in wave]
-    wave_of = {group: number for number, group in numbered}
-    last_read = {source: number for number, group in numbered for source in group.sources}
-    remaining = []
-    for group in last:
-        size = group.members[0].size
-        old = [x for x in group.sources if x.op is Op.BUFFER and x.size == size]
-        awaited = [*map(wave_of.__getitem__, group.before), *(last_read.get(x, -1) for x in old)]
-        number = max(awaited, default=-1) + 1
-        (waves[number] if old and size > _SMALL and number < len(waves) else remaining).append(
-            group
-        )
-    return remaining
 
 
 def _deepest_first(wave: list[Group]) -> list[Group]:

@@ -130,7 +130,8 @@ def _spans_in_channels_last(node: Node) -> Node:
     if (order := _channels_last_order(node.inputs[0])) is None:
         return node
     image, back = node.inputs[0].inputs[0], views.inverse_order(order)
-    spans, shape = (tuple(x[axis] for axis in back) for x in (node.arg.parameters, node.shape))
+    spans = tuple(node.arg.parameters[axis] for axis in back)
+    shape = tuple(node.shape[axis] for axis in back)
     is_slice = node.arg.kind == "slice"
     how = views.slice_of(image.shape, spans) if is_slice else views.embed(shape, spans)
     return build.permute(build.view(image, how), order)

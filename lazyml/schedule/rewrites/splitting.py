@@ -34,6 +34,8 @@ _FEW_PIECES = 8
 _PIECE_DEPTH, _DEPTH_GRANULE = 400, 32
 #: A product with so few rows waits for memory, and its pieces cost little to add. It gets more.
 _THIN_ROWS = 64
+#: For each compute unit, the weights of a brief product, and the columns that keep memory busy.
+_BRIEF, _BUSY_COLUMNS = 1 << 14, 96
 #: The least results, and the least depth, that are worth a core of a CPU.
 _CORE_TILE, _CORE_DEPTH = 1 << 12, 1 << 13
 
@@ -104,7 +106,7 @@ def _split_reduction(node: Node, capabilities: Capabilities) -> Node:
     )
 
 
-def _depth_pieces(node: Node, compute_units: int) -> int:
+def _depth_pieces(node: Node, capabilities: Capabilities) -> int:
     """How many pieces to split a matmul's inner dimension into.
 
     It aims at two tiles for each compute unit, while the pieces stay long enough to pay for adding
@@ -112,8 +114,11 @@ def _depth_pieces(node: Node, compute_units: int) -> int:
     """
     *batch, rows, columns = node.shape
     batches, depth, side = math.prod(batch), node.inputs[0].shape[-1], vector_side(node)
+    compute_units = capabilities.compute_units
+    if side is None and _small_tiles_suffice(node, capabilities):
+        return 1
     if side is None:
-        tiles, shortest = batches * ceil_div(rows, 128) * ceil_div(columns, 128), 1024
+        tiles, shortest = batches * ceil_div(rows, 128) * ceil_div(columns, 128), 768
     else:
         # Where lines run along the depth, a few of them are work enough for a workgroup.
         lines = 4 if is_transposed(node.inputs[1 - side]) != bool(side) else 32
@@ -131,6 +136,19 @@ def _depth_pieces(node: Node, compute_units: int) -> int:
         thin = min(4 * compute_units // tiles, depth // 512, _FEW_PIECES)
         pieces = max(pieces, power_of_two_below(thin))
     return pieces
+
+
+def _small_tiles_suffice(node: Node, capabilities: Capabilities) -> bool:
+    """Whether a thin product on matrix units is sooner done whole than in pieces and their sum.
+
+    It is if it takes little longer than a launch, or has the columns to keep memory busy.
+    """
+    right, rows = node.inputs[1], node.shape[-2]
+    if not capabilities.matrix_unit(right.dtype) or quantized_source(right):
+        return False
+    depth, units = right.shape[-2], capabilities.compute_units
+    is_brief = rows <= _THIN_ROWS and depth <= 4096 and right.size <= _BRIEF * units
+    return is_brief or (rows <= 32 and node.size // rows >= _BUSY_COLUMNS * units)
 
 
 def _filling_turns(tiles: int, depth: int, compute_units: int) -> int:
@@ -155,9 +173,10 @@ def _split_depth(node: Node, capabilities: Capabilities) -> Node:
     """Split-K: pieces of the inner dimension become a batch of products, which are then summed."""
     left, right, *choices = node.inputs
     axis, depth = len(node.shape) - 2, left.shape[-1]
-    pieces = (_depth_pieces if capabilities.is_gpu else _pieces_for_cores)(
-        node, capabilities.compute_units
-    )
+    if capabilities.is_gpu:
+        pieces = _depth_pieces(node, capabilities)
+    else:
+        pieces = _pieces_for_cores(node, capabilities.compute_units)
     if capabilities.max_loop_iterations:
         # Loops that the driver declines to unroll count too, so the margin is wide.
         pieces = max(pieces, ceil_div(depth, capabilities.max_loop_iterations // 32))
