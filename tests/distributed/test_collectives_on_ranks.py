@@ -5,11 +5,14 @@ import pytest
 
 import lazyml as lm
 import lazyml.distributed as dist
+from lazyml import world
+from lazyml.distributed.combining import Combiner
+from lazyml.runtime.exchanges import PIECE_BYTES
 from tests.support.comparing import ALL_DTYPES, assert_same
 from tests.support.ranks import run_on_ranks
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [1, 3, pytest.param(4, marks=pytest.mark.slow)])
 def test_collectives_give_what_numpy_does(ranks):
     run_on_ranks(__file__, ranks)
 
@@ -100,3 +103,25 @@ def check_a_captured_function_exchanges_at_every_replay(rank, size):
     broadcast = lm.capture(dist.broadcast)
     for n in range(4):
         assert broadcast(lm.full(2, n + rank)).tolist() == [n, n]
+
+
+def check_large_tensors_pass_through_windows_in_several_pieces(rank, size):
+    count = PIECE_BYTES // 4 + 70_001
+    everyone = [np.random.default_rng(r).integers(-99, 99, count).astype("f") for r in range(size)]
+    for r, array in enumerate(everyone):
+        array[r * 720_000] = np.nan
+    for op in ("sum", "max"):
+        found = dist.all_reduce(lm.asarray(everyone[rank]), op)
+        np.testing.assert_array_equal(found.numpy(), getattr(np, op)(everyone, 0))
+
+
+def check_machines_combine_the_shares_of_their_windows(rank, size):
+    """Pairs of ranks stand for machines. An odd rank out leaves all of them without windows."""
+    job = world.current()
+    combiner = Combiner(job.mpi, job.communicator, job.communicator.Split(rank // 2), threads=2)
+    for dtype in (np.float32, lm.bfloat16.dtype, np.int8):
+        everyone = [np.random.default_rng(r).integers(-25, 25, 600_011) for r in range(size)]
+        array = everyone[rank].astype(dtype)
+        combiner.reduce(array, "sum")
+        np.testing.assert_array_equal(array.astype(np.int64), sum(everyone))
+    combiner.close()

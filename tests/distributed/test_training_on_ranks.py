@@ -150,3 +150,35 @@ def check_buffers_are_those_of_rank_0_after_each_backward(rank, size):
             model(lm.ones((1, 2))).numpy()
         first, second = dist.all_gather(model(lm.ones((1, 2))).detach()).tolist()
         assert first == second
+
+
+def check_buckets_leave_before_the_backward_pass_has_ended(rank, size):
+    layers = [nn.Linear(8, 8) for _ in range(4)]
+    model = dist.DataParallel(nn.Sequential(*layers), bucket_cap_mb=300 / 2**20)
+
+    @lm.capture
+    def step(x):
+        model.zero_grad()
+        model(x).square().sum().backward()
+
+    for _ in range(4):
+        with lm.timeline() as timeline:
+            step(lm.ones((2, 8)).realize())
+    names = [span.name for span in timeline.spans]
+    passes = [at for at, name in enumerate(names) if name.endswith("backward")]
+    assert names.count("all_reduce") == len(layers) <= len(passes)
+    # The device has all of the pass before the host stops for the first sum.
+    assert names.index("copy to the host") < passes[-1] < names.index("all_reduce")
+
+
+def check_gradients_can_travel_as_bfloat16(rank, size):
+    own = [np.float32([1 + 2**-10, 3e38, 1e-30, 257]) / (1 + 3 * r) for r in range(size)]
+    weights = nn.ParameterList([lm.zeros(4)])
+    model = dist.DataParallel(weights, exchange_dtype=lm.bfloat16)
+    (weights[0] * lm.asarray(own[rank] / 2)).sum().backward()
+    sent = [(x / 2).astype(lm.bfloat16.dtype).astype(np.float32) for x in own]
+    expected = sum(sent).astype(lm.bfloat16.dtype).astype(np.float32) / size
+    assert model.module[0].grad.dtype is lm.float32
+    np.testing.assert_array_equal(model.module[0].grad.numpy(), expected)
+    with pytest.raises(ValueError, match="float32 or bfloat16"):
+        dist.DataParallel(weights, exchange_dtype=lm.float16)

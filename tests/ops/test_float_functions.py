@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lazyml as lm
+from lazyml.ops.elementwise import elementwise
 from tests.support.accuracy import (
     BINARY,
     SAMPLES,
@@ -147,3 +148,14 @@ def test_small_scalar_exponents_keep_the_special_values_of_pow(device):
     with np.errstate(all="ignore"):
         pairs = {n: (tensor(x) ** n, x**n) for n in (0, 1, 2, 3, 4, -1, -2, 0.5)}
     assert_all_same(pairs)
+
+
+def test_rough_functions_are_off_by_no_more_than_their_operands_last_bits(device):
+    x = np.float32([*np.linspace(-80, 80, 1001), -np.inf, np.inf, np.nan, -200, 200])
+    powers = np.exp(x.astype(float))
+    with np.errstate(all="ignore"):
+        exact = {"rough_exp": powers, "rough_sigmoid": 1 / (1 + 1 / powers)}
+        for name, expected in exact.items():
+            found = elementwise(name, lm.asarray(x)).numpy()
+            np.testing.assert_array_equal(found[-5:], np.float32(expected[-5:]))
+            assert (abs(found / expected - 1) <= (abs(x) + 4) * 2.0**-23)[:-5].all()

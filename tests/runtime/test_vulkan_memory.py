@@ -206,3 +206,19 @@ def test_a_flush_leaves_alone_what_a_kernel_wrote_beside_it(open_chip):
     device.synchronize()
     y = counting(3, device, 5)
     assert (result.tolist(), y.tolist()) == ([1, 2, 3], [5, 6, 7])
+
+
+def test_brief_work_for_a_busy_device_is_sent_in_batches_and_in_order(open_chip):
+    chip, device = open_chip("nvk")
+    x = counting(100_000, device)
+    for _ in range(2):
+        (x := x + 1).numpy()
+    chip.hold()
+    chip.calls.clear()
+    for _ in range(7):
+        (x := x + 1).realize()
+    assert chip.calls["vkQueueSubmit"] == 2
+    # It may take the place of a value that the last two steps have yet to read.
+    later = counting(100_000, device, 5).realize()
+    assert np.array_equal(x.numpy(), np.arange(100_000) + 9)
+    assert later.numpy()[0] == 5

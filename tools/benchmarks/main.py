@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--tiny",
         action="store_true",
-        help="try --rows, --language or --exchange at sizes that need no GPU",
+        help="try a table at sizes that need no GPU",
     )
     return parser
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import numpy as np
 import pytest
 
 import lazyml as lm
@@ -12,7 +13,7 @@ from lazyml.codegen.lowering import lower
 from lazyml.codegen.templates.attention import pipelined
 from lazyml.ir.capabilities import Capabilities, MatrixUnit
 from lazyml.runtime.variants import variants
-from tests.support.attention import TIERS, Case, check, on_tier
+from tests.support.attention import TIERS, TOLERANCE, Case, check, on_tier
 from tests.support.devices import variant
 
 QUICK = [
@@ -41,6 +42,7 @@ LARGE = [
     Case(333, 333, 128, heads=4, key_heads=2, causal=True, dropout=0.2),
     Case(700, 900, 256, batch=2, causal=True, offset=(200, 3), window=300, softcap=3.0),
     Case(1024, 1024, 64, batch=3, heads=8, causal=True, window=256),
+    Case(1030, 1030, 96, batch=3, heads=24, causal=True),
 ]
 DECODING = [
     Case(1, 256, 64, heads=3, causal=True, offset=128),
@@ -94,6 +96,21 @@ def test_bfloat16_matches_pytorch(tier, case):
 @pytest.mark.parametrize("case", DECODING, ids=str)
 def test_decoding_matches_pytorch(vulkan, case, dtype):
     assert "attention" in check(case, dtype, gradients=False)
+
+
+@pytest.mark.parametrize("slope", [-0.5, 0.01, 0.1, 3.0])
+def test_peaks_that_are_raised_late_lose_nothing(rng, slope):
+    """Scores that rise along the keys pass a peak's slack never, now and then, or at each step."""
+    ramp = (np.arange(300) * slope).astype(np.float16)
+    gains = np.linspace(-1, 1, 40).astype(np.float16)
+    values = rng.standard_normal((300, 16)).astype(np.float16)
+    scores = np.outer(gains.astype(float), ramp)
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    with on_tier("pipelined", lm.float16):
+        query, key = (lm.asarray(np.pad(x[:, None], ((0, 0), (0, 15)))) for x in (gains, ramp))
+        found = F.scaled_dot_product_attention(query, key, lm.asarray(values), scale=1.0).numpy()
+    expected = weights / weights.sum(1, keepdims=True) @ values
+    np.testing.assert_allclose(found, expected, atol=TOLERANCE[lm.float16] * abs(expected).max())
 
 
 def test_a_tile_of_several_units_is_right_if_the_device_takes_it(monkeypatch):

@@ -8,7 +8,7 @@ import torch
 
 import lazyml as lm
 import lazyml.nn.functional as F
-from lazyml.codegen.templates.matmul import subgroup
+from lazyml.codegen.templates.matmul import registers, subgroup
 from tests.support.blocks import decoded, random_blocks
 from tests.support.devices import BACKENDS, reopened, require, variant
 
@@ -28,6 +28,7 @@ LARGE = [
     *((1536, 512, 1664), (1500, 1000, 1608), (1001, 328, 2000), (1027, 515, 1283)),
     *((128, 3072, 768), (640, 136, 1288), (256, 16384, 128), (1, 4096, 3000), (9, 768, 5000)),
     *((6272, 136, 512), (512, 136, 6272), (6, 4128, 1100), (30, 2048, 5000)),
+    *((64, 2048, 512), (50, 520, 2000), (13, 1032, 14000), (27, 640, 13000)),
 ]
 #: Image, weight and options. Bounds are tested in bytes, four to a word, where they fit.
 CONVOLUTIONS = {
@@ -151,6 +152,30 @@ def test_tiles_that_the_threads_do_not_divide(backend, rng, units, monkeypatch):
     with lm.default_device(variant(backend, **WITHOUT["subgroup"])):
         check_product(rng, lm.float16, (104, 40, 112), True, False)
         check_epilogue(rng, lm.float16, (101, 72, 104))
+
+
+@pytest.mark.parametrize(("units", "deep"), [((1, 2, 8), 4), ((2, 2, 2), 2), ((8, 8, 2), 1)])
+def test_subgroups_that_share_the_depth_and_tiles_that_read_early(
+    backend, rng, units, deep, monkeypatch
+):
+    if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
+        pytest.skip("the device has no matrix units")
+    extents = unit.rows, unit.columns, unit.depth
+    sizes = (count * size for count, size in zip(units, extents, strict=True))
+    side = 1 if deep > 1 else 2
+    tiling = subgroup.Tiling(*sizes, side, side, buffers=1, subgroups_deep=deep)
+    monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
+    with lm.default_device(reopened(backend)):
+        check_product(rng, lm.float16, (19, 200, 41), True, False)
+        check_epilogue(rng, lm.float16, (67, 136, 72))
+
+
+@pytest.mark.parametrize("shape", [(33, 3, 47), (20, 24, 36), (40, 29, 16)])
+def test_a_plain_loop_that_reads_ahead(rng, shape, monkeypatch):
+    tiling = registers.Tiling(16, 16, 4, 4, 4, unroll=2, reads_ahead=True)
+    monkeypatch.setattr(registers, "choose", lambda product, preferred: tiling)
+    with lm.default_device(reopened("vulkan")):
+        check_product(rng, lm.float32, shape, shape[0] & 1, True)
 
 
 @pytest.mark.parametrize("number", range(len(LARGE)))
