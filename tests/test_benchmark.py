@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import lazyml as lm
 from tools.benchmarks import operations
@@ -44,7 +45,8 @@ SLOW = {"16", "17"}
 )
 def test_both_sides_of_a_row_compute_the_same(name):
     row = ROWS[name]
-    ours, theirs = (results_of(row.step(side(), tiny=True)) for side in (Side, TorchSide))
+    with torch.backends.mkldnn.flags(False, allow_tf32=None):  # its bfloat16 LSTM needs AVX-512
+        ours, theirs = (results_of(row.step(side(), tiny=True)) for side in (Side, TorchSide))
     check("lazyml", ours, theirs, row.tolerance)
 
 

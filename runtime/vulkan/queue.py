@@ -64,9 +64,9 @@ class Queue:
             "VkSemaphore[]", [api.create(lib.vkCreateSemaphore, device, "VkSemaphore", info)]
         )
 
-        #: The last ticket that was given out, the last that was sent, and the last that is known
-        #: to have finished.
-        self.submitted = self._sent = self._finished = 0
+        #: The ticket of the last submission, and the last that is known to have finished.
+        self.submitted = self._finished = 0
+        #: Brief work that has the ticket of the next submission.
         self._held: list[Handle] = []
         self._failure: DeviceError | None = None
         self._waiting: Handle | None = None
@@ -126,10 +126,10 @@ class Queue:
     def submit_brief(self, commands: Handle) -> None:
         """Like `submit`, for work that is so brief that nothing is lost if it starts late."""
         is_awaited = self._drained or self._waiting is not None or self._failure
-        if is_awaited or len(self._held) == _MAX_HELD or self.has_finished(self._sent):
+        if is_awaited or len(self._held) == _MAX_HELD or self.has_finished(self.submitted):
             self.submit(commands)
             return
-        self._readable, self.submitted = False, self.submitted + 1
+        self._readable = False
         totals.submits += 1
         self._held.append(commands)
 
@@ -149,7 +149,7 @@ class Queue:
                 self.end(copies)
                 self._send([copies, *batch])
                 self.dispose(lambda: self.free(copies))
-        elif batch or self._sent < self.submitted:
+        elif batch or self._held:
             self._send(batch)
         self._readable, self._drained = readable, self._drained and commands is None
         return self.submitted
@@ -160,7 +160,7 @@ class Queue:
         self._submission.commandBufferCount = len(everything)
         totals.submits += bool(batch)
         # Python sees Ctrl-C after a call, so the ticket is counted just before it.
-        self._value[0] = self.submitted = self._sent = self.submitted + 1
+        self._value[0] = self.submitted = self.submitted + 1
         self._held = []
         if result := lib.vkQueueSubmit(self._queue, 1, self._submission, NULL):
             self._check(result, "submit work")
@@ -175,7 +175,7 @@ class Queue:
         return ticket <= self._finished
 
     def wait(self, ticket: int) -> None:
-        if ticket > self._sent:
+        if ticket > self.submitted:
             ticket = min(ticket, self.submit())
         until = time.perf_counter() + self._spin_seconds
         while not self._failure and not self.has_finished(ticket) and time.perf_counter() < until:
@@ -209,7 +209,7 @@ class Queue:
 
     def dispose(self, action: Callable[[], None]) -> None:
         """Call `action` once the work submitted so far has finished. Safe in a finaliser."""
-        self._disposals.append((self.submitted, action))
+        self._disposals.append((self.submitted + bool(self._held), action))
 
     def _dispose_finished(self) -> None:
         while self._disposals and self.has_finished(self._disposals[0][0]):

@@ -48,8 +48,10 @@ def sums_in(source):
 def multiply(device):
     """Checks a product's values, and gives the sums that a thread of its kernel has."""
     with lm.default_device(device):
-        np.testing.assert_array_equal((lm.asarray(LEFT) @ lm.asarray(RIGHT)).numpy(), LEFT @ RIGHT)
-        (kernel,) = lm.schedule(lm.asarray(LEFT) @ lm.asarray(RIGHT)).kernels
+        # With a long epilogue, the default tile is the one with the most sums.
+        product = lm.fmod(lm.asarray(LEFT) @ lm.asarray(RIGHT), 100.0)
+        (kernel,) = lm.schedule(product).kernels
+        np.testing.assert_array_equal(product.numpy(), LEFT @ RIGHT % 100)
         return sums_in(kernel.source)
 
 

@@ -77,7 +77,8 @@ def choose(product: Product, preferred: Tiling | None) -> Tiling:
     rates = TILINGS | _LEAN
     if register_words(product.dtype) > 1:
         rates = {t: rate for t, rate in rates.items() if t.thread_rows < 8} | _WIDE
-    if not product.has_light_epilogue:  # with more, reading ahead measures a tenth slower
+    # Reading ahead measures slower with a long epilogue, and is unmeasured under register budgets.
+    if not product.has_light_epilogue or product.builder.capabilities.registers is not None:
         rates = {t: rate for t, rate in rates.items() if not t.reads_ahead}
     rates = {t: rate for t, rate in rates.items() if _fits(product, t)}
     held = {t: rate for t, rate in rates.items() if _is_held(product, t)}

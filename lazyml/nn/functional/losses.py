@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from lazyml import ops
 from lazyml.autograd.composite import composite
-from lazyml.nn.functional.activation import log_softmax, logsigmoid, shifted_rows
+from lazyml.nn.functional.activation import log_softmax, logsigmoid
 from lazyml.nn.functional.operands import fixed, widened
 from lazyml.ops.conversion import TensorLike, as_tensor, as_tensors, cast, common_device
 from lazyml.ops.elementwise import elementwise
@@ -160,10 +160,12 @@ def _cross_entropy(
         return _reduced(-(log_softmax(x, axis) * shares).sum(axis), reduction)
 
     labels = Labels(x, target, weight, ignore_index)
-    shifted, axes = shifted_rows(x, axis)
+    axes = (axis,)
+    peak = reduce(x._snapshot(), "maximum", axes)  # it cancels, and so needs no gradient
+    shifted = x - peak
     # The subtraction has already rounded, so a more exact exponential would gain nothing.
     log_total = ops.log(reduce(elementwise("rough_exp", shifted), "add", axes))
-    losses = labels.weighted(log_total - labels.pick(shifted))
+    losses = labels.weighted(log_total - (labels.pick(x) - peak))
     if label_smoothing:
         others = log_total - shifted
         if weight is not None:
