@@ -112,7 +112,9 @@ def choose(builder: KernelBuilder, least_threads: int) -> Blocks | None:
             grow(axis, window.stride)
         elif window.size > window.stride and window.dilation == 1:
             grow(axis, *{1: (2, 3, 5, 7), 2: (2,)}.get(math.prod(sizes) // sizes[channels], ()))
-    room = _MAX_TAPS * sizes[channels] // math.prod(sizes)
+    # Compilers start the loads of all these taps together, and each holds a few registers.
+    taps_at_once = _MAX_TAPS if limits.registers is None else min(_MAX_TAPS, limits.registers // 4)
+    room = taps_at_once * sizes[channels] // math.prod(sizes)
     for axis in reversed(reduced):
         sizes[axis] = largest_divisor(shape[axis], room)
         room = room // shape[axis]

@@ -82,4 +82,5 @@ def on_matrix_units(problem: Problem, block: Block, copies: int = 1, apart: bool
     others = (40 if problem.how.computes == "forward" else 44) + 8 * _is_guarded(problem, block)
     # The soft cap's tanh has temporaries, which only the forward pass has no slack for.
     capping = 8 * (problem.given.softcap is not None and problem.how.computes == "forward")
-    return tiles + scores + fetched + others + capping
+    dropping = 16 * (problem.given.factors is not None)
+    return tiles + scores + fetched + others + capping + dropping
