@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import random
 import re
 import subprocess
 import sys
@@ -48,6 +49,15 @@ def test_both_sides_of_a_row_compute_the_same(name):
     with torch.backends.mkldnn.flags(False, allow_tf32=None):  # its bfloat16 LSTM needs AVX-512
         ours, theirs = (results_of(row.step(side(), tiny=True)) for side in (Side, TorchSide))
     check("lazyml", ours, theirs, row.tolerance)
+
+
+def test_a_captured_step_that_does_not_replay_still_does_its_work():
+    x = lm.ones(3).realize()
+    step = Side().expression(lambda x: x * random.random(), x)
+    for _ in range(8):
+        before = lm.stats().submits
+        step()
+        assert lm.stats().submits > before
 
 
 def test_decoding_reads_the_cache_up_to_the_position_and_no_further():

@@ -106,12 +106,8 @@ def transform(side: Side, name: str, *shape: int) -> Step:
 
 def _linear_algebra(side: Side, name: str, *operands: lm.Tensor) -> Step:
     """PyTorch runs its `_ex` function, which like ours does not wait to learn if it has failed."""
-
-    def run(*operands: Any) -> Any:
-        if side.library is lm:
-            return getattr(lm.linalg, name)(*operands)
-        return getattr(side.library.linalg, f"{name}_ex")(*operands)[0]
-
+    function = getattr(side.library.linalg, name if side.library is lm else f"{name}_ex")
+    run = function if side.library is lm else lambda *operands: function(*operands)[0]
     return side.expression(run, *map(side.tensor, operands))
 
 

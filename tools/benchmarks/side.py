@@ -60,15 +60,19 @@ class Side:
         return function
 
     def step(self, function: Callable[..., Any], *inputs: Any) -> Step:
-        if self.captured:
-            function = lm.capture(function)
-            return lambda: as_tuple(function(*inputs))
+        captured = lm.capture(function)
 
         def plain() -> tuple[Any, ...]:
             lm.realize(*(results := as_tuple(function(*inputs))))
             return results
 
-        return plain
+        def replayed() -> tuple[Any, ...]:
+            replays, results = captured.replay_count, as_tuple(captured(*inputs))
+            if captured.replay_count == replays:  # its results may be pending, and so cost nothing
+                lm.realize(*results)
+            return results
+
+        return replayed if self.captured else plain
 
     def expression(self, function: Callable[..., Any], *inputs: Any) -> Step:
         return self.step(self.compiled(function), *inputs)
