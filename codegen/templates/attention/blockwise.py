@@ -116,6 +116,7 @@ class _Pass:
         builder, how, visibility = self.builder, self.problem.how, self.problem.visibility
         rows, columns, unroll = self.tier.rows, self.tier.columns, self.tier.unroll
         others = self.sizes.queries if self.owns_keys else self.sizes.keys
+        own = self.sizes.keys if self.owns_keys else self.sizes.queries
         # A window may begin anywhere in a step.
         most = ceil_div(how.reach(rows + columns - 1, others), columns * how.pieces)
         steps = visibility.steps_over_queries if self.owns_keys else visibility.steps_over_keys
@@ -143,7 +144,8 @@ class _Pass:
         def run(count: Value, number: Value, edge: bool) -> None:
             with self.tier.step(count, lambda: inputs(builder.min(count + 1, total - 1))):
                 self.first_other, self.edge = (number * columns).named("first_other"), edge
-                step()
+                with builder.when(self.tier.has_rows(self.first_own, own)):
+                    step()
 
         self.tier.start_walk(first < last, lambda: inputs(builder.coerce(0)))
         if not unroll:

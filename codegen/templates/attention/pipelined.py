@@ -29,6 +29,8 @@ from lazyml.ir.sizes import round_up
 
 #: The most `StepInputs.numbers` that a column has.
 _NUMBERS = 4
+#: The share of subgroups with rows, up to which the others skip their steps.
+_WORTH_SKIPPING = 0.875
 
 
 class Staging(NamedTuple):
@@ -192,6 +194,13 @@ class PipelinedTier(ScoresInTiles):
         self.builder.barrier()
         yield
         write(self.half ^ 1)
+
+    def has_rows(self, first: Value, count: int) -> Value | None:
+        """Subgroups past the end only help to fetch, if there are enough to be worth a branch."""
+        busy, launched = round_up(count, self.block.rows), round_up(count, self.rows)
+        if self.builder.generic or busy > _WORTH_SKIPPING * launched:
+            return None
+        return first + self.first_row < count
 
     def prefetched_numbers(self, column: Value) -> list[Value]:
         return [

@@ -70,6 +70,10 @@ class Tier(abc.ABC):
         """Surrounds step number `count`, for a tier to prefetch the `following` one."""
         yield
 
+    def has_rows(self, first: Value, count: int) -> Value | None:
+        """Whether this thread is needed in a step, if rows from `count` on are spare."""
+        return None
+
     def prefetched_numbers(self, column: Value) -> list[Value] | None:
         """This step's `StepInputs.numbers`, if they were read ahead."""
         return None
