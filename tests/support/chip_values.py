@@ -166,6 +166,7 @@ def _random_operands(smaller):
 
     def run(work, device):
         counter[0] = 0
+        lm.random.seed(0)
         with (
             lm.default_device(device),
             mock.patch.multiple(workloads, _given=given, _weight=weight),

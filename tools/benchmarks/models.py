@@ -94,8 +94,9 @@ def resnet_inference(side: Side, batch: int, size: int) -> Step:
     return side.inference(model, side.images(batch, 3, size, size, dtype="float16"))
 
 
-def resnet_training(side: Side, batch: int, size: int) -> Step:
+def resnet_training(side: Side, batch: int, size: int, lr: float = 0.01) -> Step:
+    """Tiny images need a lower rate, or rounding alone makes even PyTorch's own losses part."""
     model = side.model(_resnet)
     data = side.images(batch, 3, size, size), side.integers(1000, batch)
-    sgd = side.optimiser("SGD", model, lr=0.01, momentum=0.9)
+    sgd = side.optimiser("SGD", model, lr=lr, momentum=0.9)
     return side.training(classifying(side, model), sgd, *data)

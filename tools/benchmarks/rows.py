@@ -116,7 +116,7 @@ ROWS = {
     "16": Row("ResNet-18 f16 inference, batch 128", models.resnet_inference,
               (128, 224), (1, 32), 5e-3, 0.8, (COMPILED_GRAPH,), **_MODEL),
     "17": Row("ResNet-18 training step, batch 128", models.resnet_training,
-              (128, 224), (64, 32), 1e-2, 0.5, (EAGER,), **_MODEL),
+              (128, 224), (16, 64, 0.001), 1e-2, 0.5, (EAGER,), **_MODEL),
     "18": Row("First step of row 15 in a new process, empty caches", models.gpt_training,
               (8, 1024, *_GPT), (2, 8, *_TINY), 2e-3, 2, (COMPILED,), **_FIRST_STEP,
               earlier_runs=0),
