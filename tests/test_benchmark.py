@@ -36,6 +36,12 @@ BENCH = Path(__file__).parent.parent / "tools" / "bench"
 SLOW = {"16", "17"}
 
 
+@pytest.fixture(autouse=True)
+def pytorch_on_the_cpu(monkeypatch):
+    """With CUDA the tool sets cuDNN's flags, which importing PyTorch's samples has frozen."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
 @pytest.mark.parametrize(
     "name",
     [
