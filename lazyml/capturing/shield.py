@@ -51,7 +51,8 @@ class Shield:
             _signal.signal(_signal.SIGINT, self._handler)
         if self.waiting:
             self.waiting.clear()
-            _signal.raise_signal(_signal.SIGINT)
+            # On Python 3.10, `raise_signal` would raise in another profiler's hook, and remove it.
+            self._handler(_signal.SIGINT, None)
 
     def _is_up(self) -> bool:
         return _signal.getsignal(_signal.SIGINT) is self

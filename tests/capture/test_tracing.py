@@ -138,17 +138,18 @@ def _lock_is_free():
 def test_ctrl_c_anywhere_in_a_trace_is_raised_and_leaves_nothing_open(earlier_calls):
     """Another profiler, to which the trace's passes its events, sends the signal."""
     handler = signal.getsignal(signal.SIGINT)
-    for moment in itertools.count(0, 23):
+
+    def events_if_missed(moment):
         weights = [nn.Parameter(lm.zeros(2)) for _ in range(2)]
         optimizer, events = lm.optim.SGD(weights, lr=1.0), itertools.count()
 
         @lm.capture
-        def step(weights=weights, optimizer=optimizer):
+        def step():
             optimizer.zero_grad()
             sum(weight[1:].sum() for weight in weights).backward()
             optimizer.step()
 
-        def profiler(frame, event, argument, events=events, moment=moment):
+        def profiler(frame, event, argument):
             if sys.getprofile() is not profiler and next(events) == moment:
                 signal.raise_signal(signal.SIGINT)
 
@@ -160,8 +161,7 @@ def test_ctrl_c_anywhere_in_a_trace_is_raised_and_leaves_nothing_open(earlier_ca
         except KeyboardInterrupt:
             pass
         else:
-            assert next(events) <= moment and moment > 200
-            return
+            return next(events)
         finally:
             restored = sys.getprofile() is profiler
             sys.setprofile(None)
@@ -169,6 +169,13 @@ def test_ctrl_c_anywhere_in_a_trace_is_raised_and_leaves_nothing_open(earlier_ca
         assert gc.isenabled() and _lock_is_free()
         assert ambient.trace.get() is None and not ambient.keep_pending.get()
         assert lm.is_grad_enabled() and weights[0].tolist() == weights[1].tolist()
+
+    moment = 0
+    while (count := events_if_missed(moment)) is None:
+        moment += 23
+    assert 200 < count <= moment
+    # After the last few events, the hook hears of no call at which to raise it.
+    assert not any(map(events_if_missed, range(count - 5, count)))
 
 
 def test_a_trace_can_end_at_any_moment_as_in_the_handler_of_a_signal():
