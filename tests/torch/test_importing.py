@@ -169,7 +169,8 @@ def observe():
     torch.distributed.all_reduce(x)
     torch.distributed.barrier()
     if runs:
-        assert not lazyml.runtime.registry.opened_devices() and not torch.cuda.is_initialized()
+        assert not lazyml.runtime.registry.opened_devices()
+        assert torch.cuda.is_initialized() == had_cuda
         try:
             torch.distributed.all_reduce(x.to("lazyml"))
         except RuntimeError as error:
@@ -179,6 +180,7 @@ def observe():
 
 runs, BACKEND = [], "gloo" if torch.backends.cuda.is_built() else None
 runs.append(observe())
+had_cuda = torch.cuda.is_initialized()  # `fork_rng` starts it where there is a card
 import lazyml.torch
 assert observe() == runs[0]
 """

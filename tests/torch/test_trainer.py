@@ -16,6 +16,8 @@ pytestmark = pytest.mark.slow
 
 TOKENS = torch.randint(1, 32, (16, 8), generator=torch.Generator().manual_seed(0))
 DATA = [{"input_ids": row, "labels": row} for row in TOKENS]
+#: Where `transformers` puts a model that is not on our device.
+USUAL = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def llama(dropout=0.0):
@@ -70,7 +72,7 @@ def weights(model):
 def test_training_follows_the_cpu_and_leaves_each_model_where_it_is(trainer, options):
     found = {}
     for device in ("lazyml", "cpu"):
-        run = trainer(llama().to(device), **options)
+        run = trainer(llama().to(device), use_cpu=device == "cpu" != USUAL, **options)
         loss = run.train().training_loss
         assert devices(run.model) == {device} == {run.args.device.type, run.accelerator.device.type}
         found[device] = loss, run.evaluate()["eval_loss"], weights(run.model)
@@ -89,6 +91,8 @@ def test_training_follows_the_cpu_and_leaves_each_model_where_it_is(trainer, opt
     ids=["dropout", "bf16", "fp16", "lora"],
 )
 def test_a_resumed_run_ends_with_the_same_weights(trainer, tmp_path, make, options):
+    if options.get("fp16"):
+        pytest.importorskip("accelerate", "1.16", reason="earlier ones have a list of devices")
     whole = trainer(make().to("lazyml"), save_strategy="steps", save_steps=2, **options)
     whole.train()
     resumed = trainer(make().to("lazyml"), **options)
@@ -105,6 +109,7 @@ def test_bf16_computes_products_in_bfloat16(trainer):
     assert seen == {(torch.bfloat16, "lazyml")}
 
 
+@pytest.mark.skipif(USUAL != "cpu", reason="the trainer moves the model to CUDA")
 def test_bf16_is_still_refused_for_a_model_that_was_left_on_the_cpu(trainer):
     with pytest.raises(ValueError, match="move the model"):
         trainer(llama(), bf16=True)
@@ -172,7 +177,7 @@ def test_a_saved_adapter_loads_and_merges(tmp_path, device):
 )
 def test_a_pipeline_runs_where_it_is_told(folder, options):
     ours, theirs = (transformers.pipeline("text-generation", folder, **x) for x in (options, {}))
-    assert (devices(ours.model), devices(theirs.model)) == ({"lazyml"}, {"cpu"})
+    assert (devices(ours.model), devices(theirs.model)) == ({"lazyml"}, {USUAL})
     settings = {"max_new_tokens": 3, "do_sample": False}
     assert ours("w3 w4", **settings) == theirs("w3 w4", **settings)
 
