@@ -7,7 +7,6 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
-from packaging.version import Version
 
 import lazyml as lm
 from tests.support.onnx_peer import (
@@ -107,8 +106,8 @@ def test_the_product_runs_on_devices_again_and_again(device, floats, codes, size
 def test_rows_are_gathered_from_a_packed_table(floats, codes, size, dtype, has_zeros):
     per_byte = 2 if dtype is np.uint8 else 1
     table, zeros = (codes(5, n // per_byte).astype(dtype) for n in (2 * size, 2))
-    is_refused = Version(onnxruntime.__version__) < Version("1.32")  # a row that is out of range
-    rows = [[4, -1, 3], [0, -5, 2]] if is_refused else [[4, -1, 5], [0, -6, 2]]
+    refuses_bad_rows = np.lib.NumpyVersion(onnxruntime.__version__) < "1.32.0"
+    rows = [[4, -1, 3], [0, -5, 2]] if refuses_bad_rows else [[4, -1, 5], [0, -6, 2]]
     inputs = [table, rows, floats(5, 2)]
     inputs += [zeros] * has_zeros
     options = {"block_size": size, "constant": [0, 2, 3][: 2 + has_zeros]}

@@ -72,7 +72,8 @@ def weights(model):
 def test_training_follows_the_cpu_and_leaves_each_model_where_it_is(trainer, options):
     found = {}
     for device in ("lazyml", "cpu"):
-        run = trainer(llama().to(device), use_cpu=device == "cpu" != USUAL, **options)
+        use_cpu = device == "cpu" and USUAL == "cuda"
+        run = trainer(llama().to(device), use_cpu=use_cpu, **options)
         loss = run.train().training_loss
         assert devices(run.model) == {device} == {run.args.device.type, run.accelerator.device.type}
         found[device] = loss, run.evaluate()["eval_loss"], weights(run.model)
