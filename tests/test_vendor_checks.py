@@ -8,7 +8,7 @@ import pytest
 
 import lazyml as lm
 from lazyml.codegen.lowering import lower
-from lazyml.codegen.templates.matmul import registers, subgroup
+from lazyml.codegen.templates.matmul import registers, subgroup_tiling
 from tools.vendor_checks import main, results, validation
 from tools.vendor_checks.chips import CHIPS
 from tools.vendor_checks.mesa import Mesa, UnavailableError
@@ -141,7 +141,7 @@ def reuse_of(work, tiling=None):
     [
         (np.float32, registers.Tiling(64, 64, 16, 4, 4), (64, 64), (4, 4)),
         (np.float32, registers.Tiling(128, 64, 16, 8, 4), (128, 64), (8, 4)),
-        (np.float16, subgroup.Tiling(64, 128, 32, 2, 2), (64, 128), (32, 64)),
+        (np.float16, subgroup_tiling.Tiling(64, 128, 32, 2, 2), (64, 128), (32, 64)),
     ],
 )
 def test_the_reuse_of_a_product_is_its_tiles_area_over_their_sides(dtype, tiling, tile, share):

@@ -65,7 +65,8 @@ def read_early(
             line, run = (builder.thread + first) // across, (builder.thread + first) % across
         else:  # in a form that lets the rounds share what depends only on the column
             line, run = builder.thread // across + first // across, builder.thread % across
-        row = builder.clamp("row", corner[0] + line, product.rows, tile[0])
+        offset, period = product.order.offset(line), product.order.period(tile[0])
+        row = builder.clamp("row", corner[0] + offset, product.rows, period)
         column = builder.clamp("column", corner[1] + run * step, product.columns, tile[1])
         for node in product.outputs:
             reader.flat(node, product.position(row, column))

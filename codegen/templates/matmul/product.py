@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lazyml.codegen import storage
 from lazyml.codegen.evaluate import Coordinates, Evaluator, trace_views
@@ -17,7 +17,7 @@ from lazyml.ir import dtypes, index
 from lazyml.ir.elementwise import FUNCTIONS
 from lazyml.ir.index import ZERO, Index, ravel, unravel
 from lazyml.ir.node import Node, Op, topological
-from lazyml.ir.sizes import ceil_div
+from lazyml.ir.sizes import ceil_div, round_up
 
 #: Workgroups that run together cover this many rows of tiles, so that they share the L2 cache.
 _BAND = 16
@@ -80,6 +80,24 @@ class Factor:
         return self._step_in_memory(True) <= self._step_in_memory(False)
 
 
+class RowOrder(NamedTuple):
+    """Which rows of a result are a tile's lines: by default, consecutive ones.
+
+    Otherwise each `band` of lines are rows that are `width` apart, and the next band is one row on.
+    """
+
+    band: int = 1
+    width: int = 1
+
+    def offset(self, line: Value) -> Value:
+        """How far a line's row is from the tile's first."""
+        return line % self.band * self.width + line // self.band
+
+    def period(self, lines: int) -> int:
+        """Tiles of so many lines overshoot no result whose rows are a multiple of this."""
+        return lines if self.band == 1 else self.band * self.width
+
+
 class Product:
     """The batched product that leads a kernel, of (rows, depth) by (depth, columns) matrices."""
 
@@ -98,6 +116,7 @@ class Product:
         self.rows, self.columns, self.depth = self.left.extent, self.right.extent, self.left.depth
         self.batches = math.prod(node.shape[:-2])
         self.batch: Coordinates = ()
+        self.order = RowOrder()
 
     def tiles(self, rows: int, columns: int) -> int:
         """How many tiles of this shape cover the result."""
@@ -142,8 +161,8 @@ class Product:
 
     def launch_tiles(self, rows: int, columns: int, threads: int) -> tuple[Value, Value]:
         """Launch a workgroup per tile, and return the first row and column of this one's."""
-        builder = self.builder
-        down, across = ceil_div(self.rows, rows), ceil_div(self.columns, columns)
+        builder, period = self.builder, self.order.period(rows)
+        down, across = round_up(self.rows, period) // rows, ceil_div(self.columns, columns)
         tile = self.launch(down * across, threads)
         if down <= _BAND and not builder.generic:
             row, column = tile % down, tile // down
@@ -153,7 +172,8 @@ class Product:
             ragged = builder.ragged(down, _BAND)
             height = builder.min(builder.size(down) - first, _BAND) if ragged else _BAND
             row, column = first + tile % band % height, tile % band // height
-        return (row * rows).named("first_row"), (column * columns).named("first_column")
+        row = row // (period // rows) * period + row % (period // rows) * (rows // self.order.band)
+        return row.named("first_row"), (column * columns).named("first_column")
 
     @property
     def has_light_epilogue(self) -> bool:

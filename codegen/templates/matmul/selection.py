@@ -6,11 +6,17 @@ import functools
 from dataclasses import dataclass
 
 from lazyml.codegen.kernel_builder import KernelBuilder
-from lazyml.codegen.templates.matmul import matrix_vector, registers, subgroup, vector_tiling
+from lazyml.codegen.templates.matmul import (
+    matrix_vector,
+    registers,
+    subgroup,
+    subgroup_tiling,
+    vector_tiling,
+)
 from lazyml.codegen.templates.matmul.product import Product
 from lazyml.schedule.vector_products import MAX_VECTOR_ROWS
 
-Tiling = subgroup.Tiling | registers.Tiling
+Tiling = subgroup_tiling.Tiling | registers.Tiling
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,9 @@ def matmul(builder: KernelBuilder, preferences: Preferences) -> None:
         matrix_vector.matrix_vector([product, *siblings], preferences.matrix_vector)
         return
     plain = functools.partial(registers.choose, product, preferences.registers)
-    default: Tiling = subgroup.choose(product, preferences.units) or plain()
+    default: Tiling = subgroup_tiling.choose(product, preferences.units) or plain()
     match tiling := builder.choose(default, lambda: _variants(product, plain())):
-        case subgroup.Tiling():
+        case subgroup_tiling.Tiling():
             subgroup.build(product, tiling)
         case registers.Tiling():
             registers.build(product, tiling)
@@ -39,6 +45,6 @@ def matmul(builder: KernelBuilder, preferences: Preferences) -> None:
 
 def _variants(product: Product, plain: registers.Tiling) -> list[Tiling]:
     """The tilings to tune among. Some cards run their matrix units slowly, so `plain` is one."""
-    units = subgroup.variants(product)
+    units = subgroup_tiling.variants(product)
     tilings: list[Tiling] = [*units, plain] if units else [*registers.variants(product)]
     return [tiling for tiling in tilings if product.is_plausible(*tiling[:2])]

@@ -13,7 +13,7 @@ import operator
 from typing import NamedTuple
 
 from lazyml.codegen import storage
-from lazyml.codegen.kernel_ir.builder import Value
+from lazyml.codegen.kernel_ir.builder import Value, all_of
 from lazyml.codegen.kernel_ir.types import Memory
 from lazyml.codegen.templates.matmul.product import Product
 from lazyml.ir import dtypes
@@ -58,9 +58,9 @@ def finish(
     steps = ceil_div(sums.rows, down)
     most = 4 if product.has_light_epilogue else 2
     unroll = next(n for n in range(most, 0, -1) if steps % n == 0)
-    last = None
-    if builder.ragged(product.rows, sums.rows) or sums.rows % down:
-        last = builder.min(builder.size(product.rows - 1) - corner[0], sums.rows - 1)
+    is_ragged = builder.ragged(product.rows, product.order.period(sums.rows))
+    last_line = builder.coerce(sums.rows - 1) if sums.rows % down else None
+    last_offset = builder.size(product.rows - 1) - corner[0] if is_ragged else None
 
     with builder.loop(runs // across, "span") as span:
         run = span * across + builder.thread % across
@@ -71,18 +71,22 @@ def finish(
             builder.loop(unroll, "step", unroll=True, transparent=True) as inner,
         ):
             line = (outer * unroll + inner) * down + builder.thread // across
-            # Past the edge a thread repeats the last row, which keeps its loads out of a branch.
-            exists = None if last is None else line <= last
-            line = line if last is None else builder.min(line, last)
+            line, is_in_tile = _limited(line, last_line)
+            offset, is_in_result = _limited(product.order.offset(line), last_offset)
             totals = _read(shared, sums, line * sums.pitch + run * width, width)
             product.store(
-                builder.bind("row", corner[0] + line, product.rows),
+                builder.bind("row", corner[0] + offset, product.rows),
                 builder.bind("column", column // width, product.columns // width) * width,
                 width,
                 lambda lane: builder.load(totals, lane),
                 rounded=sums.dtype is product.node.dtype,
-                guard=exists,
+                guard=all_of(is_in_tile, is_in_result),
             )
+
+
+def _limited(value: Value, last: Value | None) -> tuple[Value, Value | None]:
+    """Past the edge a thread repeats the last row, which keeps its loads out of a branch."""
+    return (value, None) if last is None else (value.builder.min(value, last), value <= last)
 
 
 def _read(shared: Memory, sums: SharedSums, first: Value, count: int) -> Memory:

@@ -8,7 +8,7 @@ import torch
 
 import lazyml as lm
 import lazyml.nn.functional as F
-from lazyml.codegen.templates.matmul import registers, subgroup
+from lazyml.codegen.templates.matmul import registers, subgroup_tiling
 from tests.support.blocks import decoded, random_blocks
 from tests.support.devices import BACKENDS, reopened, require, variant
 
@@ -147,8 +147,8 @@ def test_tiles_that_the_threads_do_not_divide(backend, rng, units, monkeypatch):
         pytest.skip("the device has no matrix units")
     extents = unit.rows, unit.columns, unit.depth
     sizes = (count * size for count, size in zip(units[:3], extents, strict=True))
-    tiling = subgroup.Tiling(*sizes, *units[3:])
-    monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
+    tiling = subgroup_tiling.Tiling(*sizes, *units[3:])
+    monkeypatch.setattr(subgroup_tiling, "choose", lambda product, units: tiling)
     with lm.default_device(variant(backend, **WITHOUT["subgroup"])):
         check_product(rng, lm.float16, (104, 40, 112), True, False)
         check_epilogue(rng, lm.float16, (101, 72, 104))
@@ -163,8 +163,8 @@ def test_subgroups_that_share_the_depth_and_tiles_that_read_early(
     extents = unit.rows, unit.columns, unit.depth
     sizes = (count * size for count, size in zip(units, extents, strict=True))
     side = 1 if deep > 1 else 2
-    tiling = subgroup.Tiling(*sizes, side, side, buffers=1, subgroups_deep=deep)
-    monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
+    tiling = subgroup_tiling.Tiling(*sizes, side, side, buffers=1, subgroups_deep=deep)
+    monkeypatch.setattr(subgroup_tiling, "choose", lambda product, units: tiling)
     with lm.default_device(reopened(backend)):
         check_product(rng, lm.float16, (19, 200, 41), True, False)
         check_epilogue(rng, lm.float16, (67, 136, 72))
@@ -203,8 +203,8 @@ def test_codes_wait_in_registers(backend, rng, monkeypatch, format, shape, step,
     if not (unit := require(backend).capabilities.matrix_unit(lm.float16)):
         pytest.skip("the device has no matrix units")
     rows, depth, columns = shape
-    tiling = subgroup.Tiling(unit.rows, 2 * unit.columns, step, 1, 2, buffers)
-    monkeypatch.setattr(subgroup, "choose", lambda product, units: tiling)
+    tiling = subgroup_tiling.Tiling(unit.rows, 2 * unit.columns, step, 1, 2, buffers)
+    monkeypatch.setattr(subgroup_tiling, "choose", lambda product, units: tiling)
     data, picked = random_blocks(rng, format, (columns, depth)), rng.integers(depth, size=rows)
     plain = decoded(data, format).astype(np.float16)
     with lm.default_device(reopened(backend)):
