@@ -148,7 +148,8 @@ class _Instance:
 
     def bind(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
         self._arguments.set_buffers([slot.handle.address + slot.offset for slot in slots])
-        self._arguments.set_scalars(scalars)
+        if scalars:
+            self._arguments.set_scalars(scalars)
 
     def submit(self) -> None:
         for commands in self.commands:
