@@ -69,3 +69,10 @@ def test_padded_vectors_in_pieces_have_the_products_values(rng, monkeypatch, sha
         found = F.relu(lm.asarray(x) @ matrix.T + 1)
         assert len(lm.schedule(found).kernels) == 2
     assert_allclose(found.numpy(), np.maximum(x @ matrix.dequantize().numpy().T + 1, 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [768, 2304])
+def test_a_bias_gradient_shares_its_kernel_where_pieces_can_divide_the_rows(width):
+    gradient = zeros(64, 197, width) * zeros(64, 197, width)
+    kernels = lm.schedule(gradient, gradient.sum((0, 1)), capabilities=GPU).kernels
+    assert [len(kernel.shapes) for kernel in kernels] == [2, 1]

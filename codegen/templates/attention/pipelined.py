@@ -94,7 +94,8 @@ def choose(problem: Problem, preferred: Staging | None) -> Staging | None:
     tilings = [Staging(4, 16, 32), Staging(4, 16, 16)]
     depth, computes = max(sizes.depth, sizes.value_depth), problem.how.computes
     rows_a_unit = sizes.batch * sizes.heads * sizes.queries / limits.compute_units
-    is_large = rows_a_unit >= 4 * 128 and sizes.keys >= 1024
+    is_busy = rows_a_unit >= 4 * 128
+    is_large = is_busy and sizes.keys >= 1024
     if depth > 64:
         if is_large and computes == "forward":
             tilings.insert(0, Staging(8, 16, 32, 2))
@@ -102,6 +103,8 @@ def choose(problem: Problem, preferred: Staging | None) -> Staging | None:
         tilings.insert(0, Staging(4, 16, 64))
     elif is_large:
         tilings.insert(0, Staging(4, 32, 32))
+    elif is_busy and sizes.queries > 128:  # twice the rows share each fetch of the keys
+        tilings.insert(0, Staging(8, 16, 32))
     elif rows_a_unit <= 32 and computes == "forward":  # few steps, on as many units as can be
         tilings.insert(0, Staging(2, 16, 64, 2))
     return next((tiling for tiling in tilings if _fits(problem, tiling)), None)

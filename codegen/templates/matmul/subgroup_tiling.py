@@ -74,10 +74,9 @@ _THIN_DEPTH = 512
 _TALL = {Tiling(256, 64, 64, 4, 1, buffers=1): 1.06}
 #: For three taps that share their loads. A tile's pixels must divide the image's width.
 _SLIDING = {
-    Tiling(128, 128, 96, 2, 2, buffers=1, taps=3): 1.12,
-    Tiling(112, 128, 96, 1, 4, buffers=1, taps=3): 1.12,
-    Tiling(224, 64, 96, 2, 2, buffers=1, taps=3): 1.1,
-    Tiling(256, 64, 96, 4, 1, buffers=1, taps=3): 1.1,
+    Tiling(112, 128, 96, 1, 4, buffers=1, taps=3): 1.09,
+    Tiling(128, 128, 96, 2, 2, buffers=1, taps=3): 1.08,
+    Tiling(256, 64, 96, 4, 1, buffers=1, taps=3): 1.04,
 }
 #: Fewer sums for each thread, for smaller register budgets. The rates only rank them.
 _LEAN = {

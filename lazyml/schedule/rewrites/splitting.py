@@ -69,7 +69,13 @@ def _runs(extent: int, pieces: int, granule: int) -> tuple[int, int]:
     return ceil_div(extent, length), length
 
 
-def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int = 4) -> Node:
+def _dividing(extent: int, pieces: int) -> int:
+    """About `pieces`, and a divisor if one is near: a padded sum shares its kernel with nothing."""
+    near = (*range(pieces, 2 * pieces + 1), *range(pieces - 1, 2 * pieces // 3, -1))
+    return next((count for count in near if extent % count == 0), pieces)
+
+
+def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int) -> Node:
     """Split an axis into `_runs`."""
     extent = source.shape[axis]
     count, length = _runs(extent, pieces, granule)
@@ -97,7 +103,10 @@ def _split_reduction(node: Node, capabilities: Capabilities) -> Node:
     axes = [axis for axis, reduced in enumerate(frame.reduced) if reduced]
     source = build.reshape(node.inputs[0], frame.shape)
     axis = max(axes, key=frame.shape.__getitem__)
-    source = _cut(source, axis, min(pieces, frame.shape[axis]), identity(combine, node.dtype))
+    pieces, granule = min(pieces, frame.shape[axis]), 4
+    if axis < len(frame.shape) - 1:  # vectors run along a later axis, so any length will do
+        pieces, granule = _dividing(frame.shape[axis], pieces), 1
+    source = _cut(source, axis, pieces, identity(combine, node.dtype), granule)
     partial = build.reduce(source, combine, [at + (at >= axis) for at in axes])
     stages = split(partial, capabilities) if partial is not source else partial
     result = build.reduce(stages, combine, [axis])
