@@ -35,4 +35,5 @@ class Uninterrupted:
         if self._handler is not None:
             _signal.signal(_signal.SIGINT, self._handler)
             if self._arrived:
-                _signal.raise_signal(_signal.SIGINT)
+                # On Python 3.10, `raise_signal` would raise in a profiler's hook, and remove it.
+                self._handler(_signal.SIGINT, None)

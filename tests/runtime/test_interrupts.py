@@ -3,6 +3,7 @@
 import contextvars
 import itertools
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import lazyml as lm
 from lazyml import ambient
+from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.lock import lock
 from tests.support.interrupts import interrupted
 
@@ -118,3 +120,18 @@ def test_a_thread_that_inherits_the_context_starts_with_gradients_on():
     """Every thread does on free-threaded Python."""
     with lm.no_grad(), ThreadPoolExecutor(1) as pool:
         assert pool.submit(contextvars.copy_context().run, lm.is_grad_enabled).result()
+
+
+def test_a_ctrl_c_that_was_put_off_leaves_a_profiler_in_place():
+    def profiler(frame, event, argument):
+        pass
+
+    finished = False
+    sys.setprofile(profiler)
+    try:
+        with pytest.raises(KeyboardInterrupt), Uninterrupted(), Uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+            finished = True
+        assert finished and sys.getprofile() is profiler
+    finally:
+        sys.setprofile(None)
