@@ -49,8 +49,10 @@ class Windows(NamedTuple):
         if left.extent % found.width or left.depth % math.prod(sizes) or not left.runs_along_depth:
             return None
         line, depth = found.place(
-            *map(index.variable, ("row", "pixel"), (left.extent // found.width, found.width)),
-            *map(index.variable, ("other", "tap"), (math.prod(sizes[:-1]), found.taps)),
+            index.variable("row", left.extent // found.width),
+            index.variable("pixel", found.width),
+            index.variable("other", math.prod(sizes[:-1])),
+            index.variable("tap", found.taps),
             index.variable("channel", found.channels),
         )
         batch = index.unravel(index.variable("batch", product.batches), product.node.shape[:-2])

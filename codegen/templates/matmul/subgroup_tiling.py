@@ -181,8 +181,10 @@ def _rates(product: Product) -> dict[Tiling, float]:
 
 def _sliding_rates(product: Product) -> dict[Tiling, float]:
     unit, windows = product.builder.capabilities.matrix_unit(product.dtype), Windows.of(product)
+    if unit is None or windows is None:
+        return {}
     rates = {}
-    for tiling, rate in _SLIDING.items() if unit and windows else ():
+    for tiling, rate in _SLIDING.items():
         band = tiling.band(unit)
         if (
             windows.taps == tiling.taps
