@@ -97,6 +97,14 @@ class Slab(abc.ABC):
         shape = SlabShape.of(self.factor, *self.tile)
         (self.lines, self.length), self.pitch, self.runs = shape, shape.pitch, shape.runs
 
+    @property
+    def is_strided(self) -> bool:
+        """Whether its runs are loaded as they are, from addresses that are known to step evenly."""
+        address = _vector_address(self.product, self.factor, self.product.batch, RUN)
+        if address is None or self.builder.generic:
+            return False
+        return None not in map(address.position.stride, (LINE, DEPTH))
+
     @abc.abstractmethod
     def fetch(self, first_depth: Operand) -> None:
         """Start loading a step's slab into registers."""

@@ -71,6 +71,10 @@ class Windows(NamedTuple):
 class _SlidingSlab(PlainSlab):
     windows: Windows
 
+    @property
+    def is_strided(self) -> bool:
+        return False
+
     def _patch_addresses(self) -> None:
         """A thread keeps to one image row, so its addresses differ by constants."""
         return None

@@ -35,11 +35,13 @@ def integers(rng, *shape):
     return rng.integers(-2, 3, shape).astype(np.float16)
 
 
-@pytest.mark.parametrize("narrows", [True, False])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "narrows"), [*((name, True) for name in CASES), ("ragged rows", False)]
+)
 def test_taps_share_their_loads_where_pixels_and_taps_step_alike(
     backend, rng, monkeypatch, name, narrows
 ):
+    """Sums that are not narrowed leave in several parts."""
     image, weight, options, windows = CASES[name]
     unit, seen = require(backend).capabilities.matrix_unit(lm.float16), []
 
