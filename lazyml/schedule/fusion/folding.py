@@ -79,7 +79,6 @@ def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilitie
         or (side and count > 1)
         or any(x.op is Op.MATMUL and x.size > 2 * vectors.size for x in rows.sources)  # its pieces
         or rows.cost > _MAX_PROLOGUE_COST
-        or _looks_up(rows)
         or len({*group.members, *group.sources, *rows.sources}) >= limits.max_bindings
     ):
         return None
@@ -90,12 +89,6 @@ def _row_producer(group: Group, producer: dict[Node, Group], limits: Capabilitie
     outside = (group.sources | rows.sources).difference(rows.members)
     needed = topological(others, stop=[*outside, *products])
     return None if any(node.op is Op.REDUCE for node in needed) else rows
-
-
-def _looks_up(rows: Group) -> bool:
-    """A load that waits for its index, as an embedding's does, takes longer than a launch."""
-    needed = topological(rows.members, stop=rows.sources.difference(rows.members))
-    return any(node.op is Op.GATHER for node in needed)
 
 
 def fold_updates(groups: list[Group], limits: Capabilities) -> list[Group]:

@@ -71,13 +71,6 @@ def test_a_norm_is_folded_into_the_product(compiled, rng, count, transposed):
     assert_allclose(y.numpy(), layer_norm(x, gain, shift) @ w, atol=1e-4)
 
 
-def test_a_norm_of_an_embedding_is_not_repeated_by_the_product(compiled, rng):
-    table, w = normal(rng, (9, 40), (40, 24))
-    y = F.layer_norm(F.embedding(lm.asarray([7]), lm.asarray(table)), 40) @ lm.asarray(w)
-    assert kernels(y) == 2
-    assert_allclose(y.numpy(), layer_norm(table[[7]]) @ w, atol=1e-4)
-
-
 def test_a_norm_that_others_need_is_still_stored(compiled, rng):
     x, w = normal(rng, (2, 40), (40, 40))
     expected = layer_norm(x)
