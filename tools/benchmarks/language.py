@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import statistics
 import sys
 import tempfile
 import time
+import timeit
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +25,8 @@ from tools.benchmarks.llama_cpp import RUNS, LlamaCpp, output_of
 
 #: Prompts are made of the first tokens, and the first logits are compared with NumPy's.
 _TOKENS = 256
+#: The card idles while a model is checked, and eight short calls end before its clock has risen.
+_WARM_UP_SECONDS = 1.0
 
 
 class Row(NamedTuple):
@@ -92,6 +96,11 @@ def _check_tokens(model: LanguageModel, texts: lm.Tensor, count: int) -> None:
         raise AssertionError(f"a token is {behind:.2f} deviations behind the likeliest")
 
 
+def _warm_up_runs(row: Row, seconds: float) -> int:
+    """How many untimed runs of that length raise the card's clock."""
+    return 1 if row.size == "tiny" else math.ceil(_WARM_UP_SECONDS / seconds)
+
+
 def time_generating(model: LanguageModel, row: Row) -> float:
     """The seconds of a whole call. Its prompt differs from the last call's from `depth` on."""
     ids = np.random.default_rng(0).integers(_TOKENS, size=(row.batch, row.depth + row.prompt))
@@ -102,7 +111,7 @@ def time_generating(model: LanguageModel, row: Row) -> float:
 
     run(), run(), run()
     _check_tokens(model, run(), row.new)
-    return _median_seconds(run, warm_up=1)
+    return _median_seconds(run, _warm_up_runs(row, timeit.timeit(run, number=1)))
 
 
 def _ours(path: Path, row: Row) -> float:
@@ -118,13 +127,13 @@ def _ours(path: Path, row: Row) -> float:
         return _median_seconds(lambda: output_of(sys.executable, *command, environment=settings), 1)
 
 
-def _theirs(peer: LlamaCpp, path: Path, row: Row) -> float:
+def _theirs(peer: LlamaCpp, path: Path, row: Row, warm_up: int) -> float:
     if row.batch > 1:
         return peer.batched(path, row.batch, row.depth, row.new)
     test = ("-p", row.prompt, "-n", 0) if row.new == 1 else ("-p", 0, "-n", row.new)
     if row.from_start:
         return _median_seconds(lambda: peer.bench(path, *test, "--no-warmup", runs=1), 1)
-    return peer.bench(path, *test, "-d", row.depth)
+    return peer.bench(path, *test, "-d", row.depth, warm_up=warm_up)
 
 
 def _figure(row: Row, seconds: float) -> str:
@@ -147,7 +156,7 @@ def run_language(names: list[str], programs: str | None, files: Path | None, tin
                     llama_files.write(path, llama_files.SIZES[row.size], row.mix)
                 ours = _ours(path, row)
                 lm.empty_cache()  # the card may not have room for both
-                result = Result(ours, _theirs(peer, path, row))
+                result = Result(ours, _theirs(peer, path, row, _warm_up_runs(row, ours)))
             except Exception:
                 traceback.print_exc()
                 failures += 1

@@ -48,12 +48,12 @@ class LlamaCpp:
             raise FileNotFoundError(f"{name} is not in {self._folder or 'the PATH'}")
         return output_of(program, *arguments, environment=self._environment)
 
-    def bench(self, path: Path, *arguments: object, runs: int = RUNS) -> float:
-        """The median seconds of one test of `llama-bench`."""
-        options = ("-m", path, *self._options, "-fa", 1, "-r", runs, "-o", "json")
+    def bench(self, path: Path, *arguments: object, runs: int = RUNS, warm_up: int = 0) -> float:
+        """The median seconds of one test of `llama-bench`, after `warm_up` more runs."""
+        options = ("-m", path, *self._options, "-fa", 1, "-r", warm_up + runs, "-o", "json")
         (test,) = json.loads(self._run("llama-bench", *options, *arguments))
         self.build = f"{test['build_number']} ({test['build_commit']})"
-        return statistics.median(test["samples_ns"]) / 1e9
+        return statistics.median(test["samples_ns"][warm_up:]) / 1e9
 
     def batched(self, path: Path, batch: int, depth: int, count: int) -> float:
         """The seconds for `count` steps of a batch. Its first round compiles, and is left out."""
