@@ -98,7 +98,7 @@ class Conditions:
         for at, other in self._shared_grads:
             if inputs[at]._grad is not inputs[other]:
                 return None
-        if others and _state(others) != self._expected:
+        if _state(others) != self._expected:
             return None
         for at, block_format in self._formats:
             node = inputs[at]._node

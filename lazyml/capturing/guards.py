@@ -104,15 +104,14 @@ class Guards:
     def hold(self) -> bool:
         entries, attributes, kinds = self._entries, self._attributes, self._types
         plain, lengths, probes = self._plain_entries, self._lengths, self._probes
-        known = entries.values
-        try:  # even an empty `map` takes a tenth of a microsecond
+        try:
             if (
-                (not known or all(map(_is, map(dict.get, *entries.columns), known)))
-                and (not plain.values or list(map(dict.get, *plain.columns)) == plain.values)
+                all(map(_is, map(dict.get, *entries.columns), entries.values))
+                and list(map(dict.get, *plain.columns)) == plain.values
                 and all(map(_is, map(getattr, *attributes.columns), attributes.values))
-                and (not lengths.values or list(map(len, *lengths.columns)) == lengths.values)
-                and (not self._items or all(map(_is, _chained(self._collections), self._items)))
-                and (not kinds.values or list(map(type, *kinds.columns)) == kinds.values)
+                and list(map(len, *lengths.columns)) == lengths.values
+                and all(map(_is, _chained(self._collections), self._items))
+                and list(map(type, *kinds.columns)) == kinds.values
             ):
                 return not probes.values or all(map(same, probes.now(), probes.values))
         except Exception:  # an emptied cell, another thread's change, or a new value's `==`

@@ -102,8 +102,7 @@ class Recording:
         slots, reused, in_place = submission.run(inputs, registers)
         # A node whose buffer was overwritten goes on to stand for the new value, since nothing else
         # holds it. A `Watch` may refer to it weakly, though, and must see the change.
-        written = self._overwritten
-        is_watched = written and any(map(getweakrefcount, [inputs[at]._node for at in written]))
+        is_watched = any(map(getweakrefcount, [inputs[at]._node for at in self._overwritten]))
         writes = self._moves if in_place and not is_watched else self.changes.values
         for at, (slot, shape, dtype, _, _) in writes.items():
             tensor = inputs[at]

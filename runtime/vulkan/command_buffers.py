@@ -148,8 +148,7 @@ class _Instance:
 
     def bind(self, slots: Sequence[Buffer], scalars: Sequence[Number]) -> None:
         self._arguments.set_buffers([slot.handle.address + slot.offset for slot in slots])
-        if scalars:
-            self._arguments.set_scalars(scalars)
+        self._arguments.set_scalars(scalars)
 
     def submit(self) -> None:
         for commands in self.commands:
