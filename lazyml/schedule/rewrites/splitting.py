@@ -61,18 +61,14 @@ def split(node: Node, capabilities: Capabilities) -> Node:
 
 def _runs(extent: int, pieces: int, granule: int) -> tuple[int, int]:
     """The count and length of about `pieces` runs. They overshoot only if no such count divides."""
-    candidates = range(pieces, min(2 * pieces, extent) + 1)
+    candidates = list(range(pieces, min(2 * pieces, extent) + 1))
+    if granule == 1:  # fewer will do too, since a padded sum shares its kernel with nothing
+        candidates += range(pieces - 1, 2 * pieces // 3, -1)
     count = next((n for n in candidates if extent % (n * granule) == 0), None)
     if count is None:
         count = next((n for n in candidates if extent % n == 0 and extent % granule), None)
     length = extent // count if count else round_up(ceil_div(extent, pieces), granule)
     return ceil_div(extent, length), length
-
-
-def _dividing(extent: int, pieces: int) -> int:
-    """About `pieces`, and a divisor if one is near: a padded sum shares its kernel with nothing."""
-    near = (*range(pieces, 2 * pieces + 1), *range(pieces - 1, 2 * pieces // 3, -1))
-    return next((count for count in near if extent % count == 0), pieces)
 
 
 def _cut(source: Node, axis: int, pieces: int, fill: Number, granule: int) -> Node:
@@ -103,9 +99,8 @@ def _split_reduction(node: Node, capabilities: Capabilities) -> Node:
     axes = [axis for axis, reduced in enumerate(frame.reduced) if reduced]
     source = build.reshape(node.inputs[0], frame.shape)
     axis = max(axes, key=frame.shape.__getitem__)
-    pieces, granule = min(pieces, frame.shape[axis]), 4
-    if axis < len(frame.shape) - 1:  # vectors run along a later axis, so any length will do
-        pieces, granule = _dividing(frame.shape[axis], pieces), 1
+    pieces = min(pieces, frame.shape[axis])
+    granule = 4 if axis == len(frame.shape) - 1 else 1  # vectors run along the last axis
     source = _cut(source, axis, pieces, identity(combine, node.dtype), granule)
     partial = build.reduce(source, combine, [at + (at >= axis) for at in axes])
     stages = split(partial, capabilities) if partial is not source else partial
