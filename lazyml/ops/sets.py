@@ -14,7 +14,7 @@ from lazyml.ops.indexing import narrow, nonzero_int32, scatter, select, taken
 from lazyml.ops.movement import flatten, moveaxis, pad_constant, reshape
 from lazyml.ops.reduction import any, reduce, scan
 from lazyml.ops.sorting import argsort, differ, lexsort, sort
-from lazyml.tensor.building import apply
+from lazyml.tensor.building import apply, constant
 from lazyml.tensor.tensor import Tensor
 
 #: From this many integers, reading their range takes less time than it saves.
@@ -44,6 +44,11 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Tensor
 
 
+class _Bounds(NamedTuple):
+    least: int
+    most: int
+
+
 def _opens(ordered: Tensor, equal_nan: bool) -> Tensor:
     """For each of the sorted elements or rows, whether it differs from the one before."""
     count = len(ordered)
@@ -58,10 +63,23 @@ def _distinct_elements(x: Tensor, equal_nan: bool) -> Tensor:
     """The values alone of a vector, for which the sort need carry no positions."""
     if not x.size:
         return x.copy()
-    keys, least = _narrowed(x)
+    bounds = _bounds(x)
+    if bounds and bounds.most - bounds.least < x.size:
+        return _marked(x, bounds)
+    keys, least = _narrowed(x, bounds)
     ordered = sort(keys)
     values = taken(ordered, nonzero_int32(_opens(ordered, equal_nan))[0])
     return values if least is None else cast(values, x.dtype) + least
+
+
+def _marked(x: Tensor, bounds: _Bounds) -> Tensor:
+    """The distinct ones of integers that lie close together. Each marks its place in a table."""
+    # A power of two, so that data of a similar range find the same plan.
+    length = min(1 << (bounds.most - bounds.least).bit_length(), x.size)
+    table = zeros(length, dtypes.int32, device=x.device)
+    places = select(table, {0: cast(x - bounds.least, dtypes.int32)}, 0)
+    (found,) = nonzero_int32(scatter(table, places, constant(1, table.dtype, x.device), "store"))
+    return cast(found, x.dtype) + bounds.least
 
 
 def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
@@ -70,7 +88,7 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
     if not count:
         return UniqueAll(x.copy(), *(zeros(0, dtypes.int64, device=x.device) for _ in range(3)))
     if x.ndim == 1:
-        keys, _ = _narrowed(x)
+        keys, _ = _narrowed(x, _bounds(x))
         order, opens = argsort(keys), _opens(sort(keys), equal_nan)
     else:
         rows = reshape(moveaxis(x._snapshot(), axis, 0), (count, x.size // count))
@@ -87,21 +105,22 @@ def _distinct_slices(x: Tensor, axis: int, equal_nan: bool) -> UniqueAll:
     return UniqueAll(taken(x, first, axis), *wide)
 
 
-def _narrowed(x: Tensor) -> tuple[Tensor, int | None]:
-    """Many integers in a small range, less the least of them. Fewer bits take fewer passes."""
-    if x.dtype.is_integer and x.dtype.itemsize >= 4 and x.size >= _MANY:
-        least, most = _value_range(x)
+def _bounds(x: Tensor) -> _Bounds | None:
+    """The range of a vector of many wide integers, in one read. None for other vectors."""
+    if not (x.dtype.is_integer and x.dtype.itemsize >= 4 and x.size >= _MANY):
+        return None
+    ends = [reduce(x, how, (0,)) for how in ("minimum", "maximum")]
+    return _Bounds(*apply(Op.CONCAT, ends, (2,), x.dtype, 0).tolist())
+
+
+def _narrowed(x: Tensor, bounds: _Bounds | None) -> tuple[Tensor, int | None]:
+    """Integers in a small range, less the least of them. Fewer bits take fewer passes of a sort."""
+    if bounds:
+        least, most = bounds
         for dtype in (dtypes.uint8, dtypes.uint16, dtypes.uint32):
             if most - least <= dtype.highest and dtype.itemsize < x.dtype.itemsize:
                 return cast(x - least, dtype), least
     return x, None
-
-
-def _value_range(x: Tensor) -> list[int]:
-    """The least and the largest of a vector's integers, in one read."""
-    ends = [reduce(x, how, (0,)) for how in ("minimum", "maximum")]
-    found: list[int] = apply(Op.CONCAT, ends, (2,), x.dtype, 0).tolist()
-    return found
 
 
 def unique_all(x: TensorLike, /) -> UniqueAll:

@@ -90,6 +90,15 @@ def test_many_integers_in_a_range_have_numpys_distinct_values(rng, span):
         np.testing.assert_array_equal(pair[0].numpy(), pair[1])
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("span", [1, 256, 257, 300_000, 300_001])
+def test_integers_that_lie_close_keep_both_ends_of_their_range(device, rng, dtype, span):
+    offsets = rng.integers(0, span, 300_000).astype(dtype)
+    offsets[[7, -1]] = span - 1, 0
+    for x in (np.iinfo(dtype).min + offsets, np.iinfo(dtype).max - offsets):
+        np.testing.assert_array_equal(lm.unique(x).numpy(), np.unique(x), strict=True)
+
+
 def test_a_permutation_holds_each_element_once_and_follows_the_seed(device):
     lm.random.seed(3)
     first, second = lm.random.permutation(500).numpy(), lm.random.permutation(500).numpy()
