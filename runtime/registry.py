@@ -177,6 +177,12 @@ def _why_not_compiled() -> NoDeviceError | None:
 
 
 @functools.cache
+def _backend_name(stored: str | bytes) -> str:
+    """What LAZYML_BACKEND says. Every replay asks, and `settings.text` would add a tenth to it."""
+    return os.fsdecode(stored).strip()
+
+
+@functools.cache
 def _named(name: str) -> Device:
     backend, colon, index = (part.strip() for part in name.lower().partition(":"))
     if backend == "cpu":
@@ -260,7 +266,7 @@ def get_device(device: DeviceLike | None = None) -> Device:
     if device is None:
         if chosen := ambient.device.get() or _preferred:
             return chosen
-        name = _has_backend() and settings.text("BACKEND")
+        name = _backend_name(_has_backend() or "")
         return _named(name) if name else _automatic()
     if isinstance(device, Device):
         return device

@@ -28,8 +28,8 @@ def level(name: str) -> int:
     raise ValueError(f"LAZYML_{name} is {value!r}; it must be a whole number, such as 0 or 1")
 
 
-def watcher(name: str) -> Callable[[], object]:
-    """A fast test of whether a variable is set. `os.environ.get` takes a microsecond."""
+def watcher(name: str) -> Callable[[], str | bytes | None]:
+    """A fast read of a variable as the system stores it. `os.environ.get` takes a microsecond."""
     key = f"LAZYML_{name}"
     if stored := getattr(os.environ, "_data", None):
         return functools.partial(stored.get, os.environ.encodekey(key))
