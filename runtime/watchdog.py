@@ -5,7 +5,6 @@ The rates are well below what devices of each kind reach, so the estimates err t
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable
 
 from lazyml.ir import dtypes
@@ -15,7 +14,8 @@ from lazyml.schedule.plan import Plan
 from lazyml.schedule.reports.cost import bytes_moved, flops
 
 SUBMISSION_SECONDS = 0.5
-_BRIEF_SECONDS = 5e-4
+#: A submission is a noticeable part of work that is estimated to take no longer than this.
+BRIEF_SECONDS = 5e-4
 #: Operations and bytes a second: of one compute unit of a discrete card, and of any other GPU.
 _UNIT_RATES = (1e11, 5e9)
 _SMALL_GPU_RATES = (1e11, 1e10)
@@ -36,10 +36,14 @@ def estimated_seconds(kernel: Kernel, device: Device) -> float:
     return max(flops(kernel) / arithmetic, bytes_moved(kernel) / bandwidth, _LAUNCH_SECONDS)
 
 
-def is_brief(plan: Plan, device: Device) -> bool:
-    """Whether submitting a plan may be a noticeable part of its time."""
-    elapsed = itertools.accumulate(estimated_seconds(step.kernel, device) for step in plan.steps)
-    return all(seconds <= _BRIEF_SECONDS for seconds in elapsed)
+def brief_seconds(plan: Plan, device: Device) -> float | None:
+    """The estimated time of a plan that is brief, and None for any other."""
+    seconds = 0.0
+    for step in plan.steps:
+        seconds += estimated_seconds(step.kernel, device)
+        if seconds > BRIEF_SECONDS:
+            return None
+    return seconds
 
 
 def submissions(plan: Plan, device: Device) -> list[range]:

@@ -50,11 +50,11 @@ class CommandBuffers(Executable):
         plan: Plan,
         dispatches: Sequence[Dispatch],
         submissions: Sequence[range],
-        is_brief: bool,
+        brief_seconds: float | None,
     ) -> None:
         """`submissions` gives the steps of each command buffer."""
         self.resources, self.plan, self.dispatches = resources, plan, dispatches
-        self.submissions, self.is_brief = submissions, is_brief
+        self.submissions, self.brief_seconds = submissions, brief_seconds
         self._instances: deque[_Instance] = deque()
         alignment = max(resources.physical.limits.minUniformBufferOffsetAlignment, 16)
         self.layout = ArgumentLayout(plan, dispatches, resources.fault_address, alignment)
@@ -112,7 +112,7 @@ class _Instance:
     def __init__(self, owner: CommandBuffers, queries: Handle | None = None) -> None:
         resources = owner.resources
         self._queue = resources.queue
-        self._submit = self._queue.submit_brief if owner.is_brief else self._queue.submit
+        self._brief_seconds = owner.brief_seconds
         self.ticket = 0
         nbytes = owner.layout.nbytes
         self._block = block = resources.arguments.allocate(nbytes)
@@ -153,7 +153,10 @@ class _Instance:
     def submit(self) -> None:
         for commands in self.commands:
             self.ticket = self._queue.submitted + 1  # first, in case this is interrupted
-            self._submit(commands)
+            if self._brief_seconds is None:
+                self._queue.submit(commands)
+            else:
+                self._queue.submit_brief(commands, self._brief_seconds)
 
     def __del__(self) -> None:
         if hasattr(self, "_release"):

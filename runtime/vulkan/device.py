@@ -194,8 +194,8 @@ class VulkanDevice(CompiledDevice):
         return pipeline.statistics.spills if pipeline.statistics else 0
 
     def record(self, plan: Plan, dispatches: Sequence[Dispatch]) -> Executable:
-        submissions, is_brief = watchdog.submissions(plan, self), watchdog.is_brief(plan, self)
-        return CommandBuffers(self._resources, plan, dispatches, submissions, is_brief)
+        submissions, seconds = watchdog.submissions(plan, self), watchdog.brief_seconds(plan, self)
+        return CommandBuffers(self._resources, plan, dispatches, submissions, seconds)
 
 
 def _create_device(physical: PhysicalDevice) -> Handle:

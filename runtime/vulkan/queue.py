@@ -6,8 +6,9 @@ The host may read results only after a barrier, which idles the device for 2 us.
 normally sent only when the host wants to read. If the host read the previous work's results, it
 will probably read these too, and the barrier is sent with the work.
 
-A submission costs the host and the device a few microseconds each. So brief work that finds the
-device busy is held back, and goes out with later work or when anything waits for it.
+A submission can cost the host more than all the rest of a replay. So brief work is held back, and
+goes out with later work or when anything waits for it. An idle device is kept waiting only while
+all that is held is still brief.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from lazyml.runtime.counters import totals
 from lazyml.runtime.interrupts import Uninterrupted
 from lazyml.runtime.vulkan import api
 from lazyml.runtime.vulkan.api import NULL, Handle, ffi, lib, new
+from lazyml.runtime.watchdog import BRIEF_SECONDS
 
 COMPUTE = lib.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 TRANSFER = lib.VK_PIPELINE_STAGE_TRANSFER_BIT
@@ -66,8 +68,9 @@ class Queue:
 
         #: The ticket of the last submission, and the last that is known to have finished.
         self.submitted = self._finished = 0
-        #: Brief work that has the ticket of the next submission.
+        #: Brief work that has the ticket of the next submission, and its estimated time.
         self._held: list[Handle] = []
+        self._held_seconds = 0.0
         self._failure: DeviceError | None = None
         self._waiting: Handle | None = None
         self._disposals: deque[tuple[int, Callable[[], None]]] = deque()
@@ -123,10 +126,15 @@ class Queue:
             self._waiting = commands
         return self._waiting
 
-    def submit_brief(self, commands: Handle) -> None:
-        """Like `submit`, for work that is so brief that nothing is lost if it starts late."""
+    def submit_brief(self, commands: Handle, seconds: float) -> None:
+        """Like `submit`, for work that is so brief that little is lost if it starts late."""
         is_awaited = self._drained or self._waiting is not None or self._failure
-        if is_awaited or len(self._held) == _MAX_HELD or self.has_finished(self.submitted):
+        self._held_seconds += seconds
+        if (
+            is_awaited
+            or len(self._held) == _MAX_HELD
+            or (self._held_seconds > BRIEF_SECONDS and self.has_finished(self.submitted))
+        ):
             self.submit(commands)
             return
         self._readable = False
@@ -161,7 +169,7 @@ class Queue:
         totals.submits += bool(batch)
         # Python sees Ctrl-C after a call, so the ticket is counted just before it.
         self._value[0] = self.submitted = self.submitted + 1
-        self._held = []
+        self._held, self._held_seconds = [], 0.0
         if result := lib.vkQueueSubmit(self._queue, 1, self._submission, NULL):
             self._check(result, "submit work")
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lazyml as lm
+from lazyml.runtime import watchdog
 from lazyml.tensor.realize import start_download
 from tests.support.memory_tables import CACHED, LOCAL, TABLES, VISIBLE, Table
 
@@ -222,3 +223,20 @@ def test_brief_work_for_a_busy_device_is_sent_in_batches_and_in_order(open_chip)
     later = counting(100_000, device, 5).realize()
     assert np.array_equal(x.numpy(), np.arange(100_000) + 9)
     assert later.numpy()[0] == 5
+
+
+@pytest.mark.parametrize(("share", "submissions"), [(0.2, 2), (0.4, 3), (0.9, 4), (1.1, 7)])
+def test_an_idle_device_waits_only_while_the_held_work_is_brief(
+    open_chip, monkeypatch, share, submissions
+):
+    chip, device = open_chip("nvk")
+    monkeypatch.setattr(watchdog, "estimated_seconds", lambda *_: share * watchdog.BRIEF_SECONDS)
+    x = counting(1000, device)
+    for _ in range(2):
+        (x := x + 1).numpy()
+    chip.calls.clear()
+    for _ in range(7):
+        (x := x + 1).realize()
+        device.queue.wait(device.queue.submitted)
+    assert chip.calls["vkQueueSubmit"] == submissions
+    assert np.array_equal(x.numpy(), np.arange(1000) + 9)
